@@ -285,6 +285,53 @@ def test_a_file_that_is_restored_during_the_run_stays(aws, cloud, lakesweep):
     assert table.ids() == [1]
 
 
+def between_steps(aws, action):
+    return aws.faults.after("s3:PutObject", lambda _: action(), match="/delta.json")
+
+
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_a_file_that_is_restored_between_two_steps_stays(aws, cloud, lakesweep, checkpointed):
+    table = DeltaLog(cloud)
+    restored, gone = table.append(1, 2)
+    table.commit(remove(restored), remove(gone))
+
+    def restore():
+        table.commit(add(restored), age=0)
+        if checkpointed:
+            table.checkpoint(add(restored), age=0)
+
+    fault = between_steps(aws, restore)
+    cloud.policy(table.scope | SNAPSHOTS)
+
+    assert (sweep(lakesweep, "--step-ms", 0)["deleted_files"], fault.hits) == (1, 1)
+    assert table.ids() == [1]
+
+
+@pytest.mark.parametrize("change", ["retention", "feature", "replacement"])
+def test_a_table_that_changes_its_terms_between_two_steps_loses_nothing(aws, cloud, lakesweep, change):
+    table = DeltaLog(cloud)
+    (old,) = table.append(1)
+    table.commit(remove(old))
+    longer = table.metadata | {"configuration": {"delta.deletedFileRetentionDuration": "interval 9999 days"}}
+    unknown = {"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": ["timeTravelForward"]}
+
+    def replace():
+        for version in table.versions():
+            cloud.delete(table.log_file(version))
+        DeltaLog(cloud).append(1, 2)
+
+    action, status, named = {
+        "retention": (lambda: table.commit({"metaData": longer}, age=0), "failed", "retention changed"),
+        "feature": (lambda: table.commit({"protocol": unknown}, age=0), "refused", "timeTravelForward"),
+        "replacement": (replace, "failed", "was replaced"),
+    }[change]
+    between_steps(aws, action)
+    cloud.policy(table.scope | SNAPSHOTS)
+
+    assert named in sweep(lakesweep, "--step-ms", 0, status=status)["reason"]
+    assert table.uri(old) in cloud.files()
+
+
 def test_a_failed_deletion_is_made_up_for_by_the_next_run(aws, cloud, lakesweep):
     table = DeltaLog(cloud)
     (old,) = table.append(1)

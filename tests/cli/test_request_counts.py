@@ -11,6 +11,7 @@ from bench.workloads import Recipe, generate
 FORMATS = ("iceberg", "delta")
 BUSY = Shape(commits=24, files=200, orphans=10, window=12, columns=2, commits_per_folder=4)
 QUIET = Shape(commits=24, files=2, orphans=1, window=12, columns=2)
+either_pace = pytest.mark.parametrize("flags", [(), ("--step-ms=0",)], ids=["in one step", "in the shortest steps"])
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def sweep(aws, lakesweep):
     return run
 
 
-@pytest.mark.parametrize("flags", [(), ("--step-ms=0",)], ids=["in one step", "in the shortest steps"])
+@either_pace
 def test_each_manifest_and_manifest_list_is_read_once(aws, lake_of, sweep, flags):
     workload = lake_of("iceberg", BUSY)
 
@@ -49,10 +50,11 @@ def test_each_manifest_and_manifest_list_is_read_once(aws, lake_of, sweep, flags
     assert Counter(request.key for request in aws.requests("s3:*", ".avro") if request.key) == Counter(avro)
 
 
-def test_no_delta_commit_is_read_twice(aws, lake_of, sweep):
+@either_pace
+def test_no_delta_commit_is_read_twice(aws, lake_of, sweep, flags):
     workload = lake_of("delta", BUSY)
 
-    sweep()
+    sweep(*flags)
 
     emulated.check(aws, workload)
     reads = Counter(request.key for request in aws.requests("s3:GetObject", "_delta_log/0"))

@@ -7,6 +7,7 @@ use crate::context::Context;
 use crate::formats::delta::{DeltaHistory, DeltaTable, is_quiet};
 use crate::formats::iceberg::{IcebergHistory, IcebergTable, Owner};
 use crate::report::TableReport;
+use crate::state::digest;
 use crate::sweep::guard::{self, Proposal};
 use crate::sweep::reclaim::{Orders, Reclaim};
 use crate::sweep::record::Record;
@@ -27,10 +28,16 @@ pub async fn run(
         if orders.skip_listing && !resume && is_quiet(ctx, root, &record, wanted).await? {
             return guard::review(ctx, &Proposal::new(table, root)).map(|_| Step::Done(()));
         }
-        let mut history = DeltaHistory::new(ctx, DeltaTable::open(ctx, table).await?, wanted, &record, report).await?;
-        return Reclaim { ctx, table, history: &mut history, record: &mut record, report, orders }
-            .run(resume, deadline)
-            .await;
+        let key = format!("work/{}/{}/delta.json", ctx.run, digest(&[&table.name]));
+        let opened = DeltaTable::reopen(ctx, table, if resume { ctx.state.load(&key).await? } else { None }).await?;
+        let bookmark = opened.bookmark();
+        let mut history = DeltaHistory::new(ctx, opened, wanted, &record, report).await?;
+        let reclaim = Reclaim { ctx, table, history: &mut history, record: &mut record, report, orders };
+        let step = reclaim.run(resume, deadline).await?;
+        if step == Step::Continue {
+            ctx.state.save(&key, &bookmark).await?;
+        }
+        return Ok(step);
     }
     let opened = IcebergTable::open(ctx, table).await?;
     let mut record = opened.record(ctx).await?;

@@ -90,7 +90,7 @@ pub struct Vector {
     cardinality: i64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Protocol {
     pub min_reader_version: i64,
@@ -127,6 +127,11 @@ impl Metadata {
             configuration,
             rest: serde_json::Map::new(),
         }
+    }
+
+    /// [`Metadata::settings`], and the partition columns.
+    pub fn for_sweeping(&self) -> Self {
+        Self { partition_columns: self.partition_columns.clone(), ..self.settings() }
     }
 
     pub fn with_property(&self, key: &str, value: &str) -> Self {

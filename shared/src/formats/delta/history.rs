@@ -3,17 +3,18 @@
 //! The log is replayed from its newest commit back. A file is live if an `add` names it and no later `remove` does. It
 //! is also kept if a version inside the window removed it, and released if only older ones did.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::actions::{Action, Commit, File, Identity, identity, resolve};
+use super::actions::{Action, Commit, File, identity, resolve};
 use super::checkpoint::{ADDS, Piece, REMOVES};
-use super::log::{LOG, LogFile, read_commits};
+use super::log::{LOG, LogFile, read_commits, read_commits_until};
 use super::quiet::Quiet;
+use super::removed::Removed;
 use super::table::DeltaTable;
 use super::window::Window;
 use crate::clock::{Deadline, Step};
@@ -39,7 +40,7 @@ struct Replay {
     adds_read: i64,
     removes: Vec<Piece>,
     /// The files that the commits read so far have removed.
-    removed: HashSet<Identity>,
+    removed: Removed,
     /// The time before which this replay releases everything: the cutoff, unless `keep_last` spares older files.
     complete_before_ms: Option<i64>,
     log_told: bool,
@@ -64,7 +65,7 @@ impl Sorter {
         Ok((resolve(&self.prefix, &file.path)?, vector.flatten()))
     }
 
-    fn added(&self, survey: &mut Survey, removed: &HashSet<Identity>, file: &File) -> Result<()> {
+    fn added(&self, survey: &mut Survey, Removed(removed): &Removed, file: &File) -> Result<()> {
         // An entry of `removed` takes the room of two files.
         survey.check_room(2 * removed.len() as u64)?;
         let (uri, vector) = self.uris(file)?;
@@ -105,7 +106,7 @@ impl Sorter {
             let time_ms = commit.time_ms.max(file.deletion_timestamp.unwrap_or(0));
             self.retired(survey, file, time_ms, behind + 1 < keep_last, Reason::ExpiredData)?;
             if replayed {
-                replay.removed.insert(identity(
+                replay.removed.0.insert(identity(
                     &self.root,
                     &resolve(&self.prefix, &file.path)?,
                     file.deletion_vector.as_deref(),
@@ -181,21 +182,25 @@ impl<'a> DeltaHistory<'a> {
     }
 
     async fn trace_commits(&mut self, survey: &mut Survey, deadline: Deadline) -> Result<Step> {
+        if self.replay.commits.is_empty() {
+            return Ok(Step::Done(()));
+        }
         let mut cache = std::mem::take(&mut self.table.cache);
         let unread = self.replay.commits.iter().filter(|file| !cache.contains_key(&file.version)).cloned().collect();
-        let mut reads = read_commits::<File>(&self.ctx.storage, &self.table.root, unread);
-        while let Some(file) = self.replay.commits.pop_front() {
-            let commit = match cache.remove(&file.version) {
+        let mut reads = read_commits_until::<File>(&self.ctx.storage, &self.table.root, unread, deadline);
+        while let Some(version) = self.replay.commits.front().map(|file| file.version) {
+            let commit = match cache.remove(&version) {
                 Some(commit) => commit,
-                None => reads.try_next().await?.ok_or_else(|| Error::unreadable(&file.key, "it was not read"))?.1,
+                None => match reads.try_next().await? {
+                    Some((_, commit)) => commit,
+                    None => return Ok(Step::Continue),
+                },
             };
-            self.sorter.commit(survey, &mut self.replay, file.version, &commit)?;
+            self.replay.commits.pop_front();
+            self.sorter.commit(survey, &mut self.replay, version, &commit)?;
             survey.flush(&self.ctx.state).await?;
-            if deadline.passed() {
-                return Ok(Step::Continue);
-            }
         }
-        Ok(Step::Done(()))
+        Ok(if deadline.passed() { Step::Continue } else { Step::Done(()) })
     }
 
     /// Every `add` of the checkpoint is read before any `remove`: one file can be both, with different vectors.
@@ -211,7 +216,7 @@ impl<'a> DeltaHistory<'a> {
                 replay.adds.extend(piece.read(storage, ADDS, &mut visit).await?);
             } else if let Some(piece) = replay.removes.pop() {
                 self.table.check_count(replay.base, replay.adds_read)?;
-                replay.removed = HashSet::new();
+                replay.removed = Removed::default();
                 let mut visit = |action: Action<File>| {
                     let Some(file) = action.remove else { return Ok(()) };
                     let time_ms = file.deletion_timestamp.filter(|time| *time > 0).unwrap_or(piece.modified_ms);
@@ -220,7 +225,7 @@ impl<'a> DeltaHistory<'a> {
                 replay.removes.extend(piece.read(storage, REMOVES, &mut visit).await?);
                 survey.flush(&self.ctx.state).await?;
             } else {
-                replay.removed = HashSet::new();
+                replay.removed = Removed::default();
                 return Ok(Step::Done(()));
             }
             if deadline.passed() {

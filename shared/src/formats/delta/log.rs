@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::actions::Commit;
+use crate::clock::Deadline;
 use crate::storage::{Location, Part, Storage, file_name};
 use crate::workers::decode;
 use crate::{Error, Result};
@@ -18,7 +19,7 @@ const PARALLEL_READS: usize = 32;
 /// Commits are read ahead only as far as their sizes, taken at the largest, fit in this.
 const BYTES_IN_FLIGHT: u64 = 32 << 20;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogFile {
     /// Relative to the table.
     pub key: String,
@@ -28,7 +29,7 @@ pub struct LogFile {
 }
 
 /// A checkpoint with all of its parts.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub version: i64,
     pub parts: Vec<LogFile>,
@@ -121,10 +122,24 @@ pub fn read_commits<'a, A: DeserializeOwned + Send + 'static>(
     root: &'a Location,
     files: Vec<LogFile>,
 ) -> impl Stream<Item = Result<(LogFile, Commit<A>)>> + Send + Unpin + 'a {
+    read_commits_until(storage, root, files, Deadline::NEVER)
+}
+
+/// Begins no read but the first after the deadline, and ends early. What was read ahead is still given.
+pub fn read_commits_until<'a, A: DeserializeOwned + Send + 'static>(
+    storage: &'a Arc<dyn Storage>,
+    root: &'a Location,
+    files: Vec<LogFile>,
+    deadline: Deadline,
+) -> impl Stream<Item = Result<(LogFile, Commit<A>)>> + Send + Unpin + 'a {
     let largest = files.iter().map(|file| file.size).max().unwrap_or(0).max(1);
     let ahead = ((BYTES_IN_FLIGHT / largest) as usize).clamp(2, PARALLEL_READS);
     let read = move |file: LogFile| async move {
         read_commit(storage.clone(), root, &file).await.map(|commit| (file, commit))
     };
-    stream::iter(files).map(read).buffered(ahead).boxed()
+    let due = files
+        .into_iter()
+        .enumerate()
+        .map_while(move |(index, file)| (index == 0 || !deadline.passed()).then_some(file));
+    stream::iter(due).map(read).buffered(ahead).boxed()
 }

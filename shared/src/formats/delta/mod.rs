@@ -17,6 +17,7 @@ pub mod holdings;
 mod live;
 mod log;
 mod quiet;
+mod removed;
 mod rewrite;
 mod rows;
 mod table;

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use futures::TryStreamExt;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::actions::{Commit, File, Metadata, Protocol};
-use super::checkpoint::Piece;
-use super::log::{LOG, Log, LogFile, read_commits};
+use super::checkpoint::{Contents, Piece};
+use super::log::{Checkpoint, LOG, Log, LogFile, read_commits};
 use crate::catalog::Table;
 use crate::context::Context;
 use crate::storage::{Location, Storage};
@@ -38,12 +38,38 @@ pub struct DeltaTable {
     pub(super) cache: HashMap<i64, Commit<File>>,
 }
 
+/// What opening a table found out. Finding it again means reading every commit since the checkpoint.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Bookmark {
+    root: Location,
+    table_version: i64,
+    commit: Option<LogFile>,
+    checkpoint: Option<Checkpoint>,
+    pieces: Vec<Piece>,
+    protocol: Protocol,
+    metadata: Metadata,
+}
+
+impl Bookmark {
+    /// Whether the log is the one that was read, with nothing but commits added to it.
+    fn fits(&self, root: &Location, log: &Log) -> bool {
+        self.root == *root
+            && self.commit.as_ref() == log.commits.get(&self.table_version)
+            && self.checkpoint.as_ref() == log.checkpoints.last()
+    }
+}
+
 pub async fn is_delta(storage: &dyn Storage, root: &Location) -> Result<bool> {
     Ok(storage.first_object(root, &format!("{LOG}/")).await?.is_some())
 }
 
 impl DeltaTable {
     pub async fn open(ctx: &Context, table: &Table) -> Result<Self> {
+        Self::reopen(ctx, table, None).await
+    }
+
+    /// Reads only the commits made since `bookmark`, if the log still fits it. The metadata then serves only a sweep.
+    pub(crate) async fn reopen(ctx: &Context, table: &Table, bookmark: Option<Bookmark>) -> Result<Self> {
         let root = table.location()?.clone();
         let log = Log::list(&*ctx.storage, &root, None).await?;
         let folder = root.join(LOG);
@@ -52,8 +78,11 @@ impl DeltaTable {
         let base = checkpoint.map_or(-1, |checkpoint| checkpoint.version);
         let tail: Vec<_> = log.after(&root, base)?.into_iter().rev().collect();
 
+        let bookmark = bookmark.filter(|bookmark| bookmark.fits(&root, &log));
+        let known = bookmark.as_ref().map_or(base, |bookmark| bookmark.table_version);
+        let unread = tail.iter().take_while(|file| file.version > known).cloned().collect();
         let (mut protocol, mut metadata, mut cache, mut cached) = (None, None, HashMap::new(), 0);
-        let mut commits = read_commits::<File>(&ctx.storage, &root, tail.clone());
+        let mut commits = read_commits::<File>(&ctx.storage, &root, unread);
         while let Some((file, commit)) = commits.try_next().await? {
             protocol = protocol.or_else(|| commit.protocol.clone());
             metadata = metadata.or_else(|| commit.metadata.clone());
@@ -68,10 +97,16 @@ impl DeltaTable {
         // A feature that we do not know may be the very reason why the checkpoint cannot be read.
         protocol.as_ref().map(Protocol::check).transpose()?;
         let (mut pieces, mut hint) = (Vec::new(), None);
-        if let Some(checkpoint) = checkpoint {
+        if checkpoint.is_some() {
             let bytes = ctx.storage.get(&folder.join("_last_checkpoint"), None).await?;
             hint = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-            let contents = checkpoint.contents(&ctx.storage, &root).await?;
+        }
+        let earlier = match (bookmark, checkpoint) {
+            (Some(Bookmark { protocol, metadata, pieces, .. }), _) => Some(Contents { protocol, metadata, pieces }),
+            (None, Some(checkpoint)) => Some(checkpoint.contents(&ctx.storage, &root).await?),
+            (None, None) => None,
+        };
+        if let Some(contents) = earlier {
             (protocol, metadata, pieces) =
                 (protocol.or(Some(contents.protocol)), metadata.or(Some(contents.metadata)), contents.pieces);
         }
@@ -80,6 +115,18 @@ impl DeltaTable {
             .ok_or_else(|| Error::unreadable(&folder, "it lacks the table's protocol or metadata"))?;
         protocol.check()?;
         Ok(Self { hint, root, log, version, protocol, metadata, base: (base, pieces), tail, cache })
+    }
+
+    pub(crate) fn bookmark(&self) -> Bookmark {
+        Bookmark {
+            root: self.root.clone(),
+            table_version: self.version,
+            commit: self.log.commits.get(&self.version).cloned(),
+            checkpoint: self.log.checkpoints.last().cloned(),
+            pieces: self.base.1.clone(),
+            protocol: self.protocol.clone(),
+            metadata: self.metadata.for_sweeping(),
+        }
     }
 
     /// A checkpoint that has lost rows would pass for a smaller table.
