@@ -7,7 +7,8 @@ import pytest
 
 from sweeps import untouched
 from testbed import traces
-from testbed.aging import NO_HISTORY, day
+from testbed.aging import NO_HISTORY, NO_LIMIT, day
+from testbed.delta import DeltaLog, add
 from testbed.erasing import ADA, OTHERS, SUBJECTS, certificates, erase, open_requests, people, progress
 from testbed.tables import FORMATS
 
@@ -278,6 +279,30 @@ def test_a_scheduled_run_finishes_an_erasure_that_was_killed_at_its_commit(aws, 
     scheduled(lakesweep, "complete")
 
     assert_finished(cloud, table)
+
+
+def test_a_replaced_file_outside_the_table_blocks_even_an_erasure_that_was_killed_after_its_commit(
+    aws, cloud, lakesweep
+):
+    source, clone = DeltaLog(cloud, "source"), DeltaLog(cloud)
+    (file,) = source.append(123456789)
+    clone.commit(add(file | {"path": source.uri(file)}))
+    clone.append(2)
+    cloud.policy(clone.scope | NO_HISTORY | {"delta": {"safe_writers": True}}, limits=NO_LIMIT)
+    progress(erase(lakesweep, "--store-only", values=(123456789,), column="id"), "waiting")
+    gate = aws.faults.block(moment="after", **COMMITS["delta"])
+    process = lakesweep.spawn("apply", "--yes")
+    gate.wait()
+    process.kill()
+    process.wait()
+    gate.drop()
+
+    (blocker,) = scheduled(lakesweep, "blocked")["blockers"]
+
+    assert "outside the table's location" in blocker
+    assert (clone.ids(), certificates(cloud)) == ([2], set())
+    cloud.delete(source.uri(file))
+    scheduled(lakesweep, "complete")
 
 
 @every_format

@@ -39,6 +39,10 @@ fn standing_key(id: &str, table: &str) -> String {
     format!("erasures/{id}/tables/{}.json", digest(&[table]))
 }
 
+pub(super) fn outside_key(id: &str, table: &str) -> String {
+    format!("erasures/{id}/tables/{}-outside.json", digest(&[table]))
+}
+
 pub fn certificate_key(id: &str) -> String {
     format!("erasures/{id}/certificate.json")
 }

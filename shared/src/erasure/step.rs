@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::certificate::Standing;
+use super::certificate::{Standing, outside_key};
 use super::opened::Opened;
 use super::outlook::Outlook;
 use super::scan::{Scan, Scanned};
@@ -19,7 +19,7 @@ use crate::context::Context;
 use crate::dating::{Cutoff, Question};
 use crate::policy::Terms;
 use crate::report::{ErasureState, TableReport, count};
-use crate::rewrite::{Goal, Progress, Rewrite};
+use crate::rewrite::{Goal, Progress, Rewrite, outside};
 use crate::state::digest;
 use crate::steps::expire;
 use crate::storage::Location;
@@ -225,6 +225,7 @@ impl Eraser<'_> {
             floor: self.floor(),
             ..Goal::default()
         };
+        self.work.rows.outside_key = Some(outside_key(&self.request.summary.id, &self.table.name));
         let seal = self.standing.seal.filter(|_| !self.standing.rewriting);
         if !ctx.dry_run {
             Standing { rewriting: true, ..self.standing.clone() }.save(&ctx.state, &self.table.name).await?;
@@ -283,7 +284,10 @@ impl Eraser<'_> {
         {
             found.push(format!("the table also writes to {path}, which is neither swept nor scanned"));
         }
-        for file in &self.standing.outside {
+        let mut replaced =
+            outside::load(&self.ctx.state, &outside_key(&self.request.summary.id, &self.table.name)).await?;
+        replaced.extend(self.standing.outside.iter().cloned());
+        for file in &replaced {
             let Some(at) = Location::parse(file) else { continue };
             if self.ctx.storage.size(&at).await?.is_some() {
                 found.push(format!(

@@ -11,6 +11,7 @@ mod groups;
 mod job;
 mod masks;
 mod metrics;
+pub(crate) mod outside;
 mod pass;
 mod rows;
 mod shape;

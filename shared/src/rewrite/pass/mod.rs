@@ -67,6 +67,9 @@ pub struct Progress {
     pub left_too_young: u64,
     /// Replaced files that held such rows and lie outside the table's location.
     pub left_outside: Vec<String>,
+    /// Where in `state` those files are recorded ahead of each commit.
+    #[serde(skip)]
+    pub(crate) outside_key: Option<String>,
 }
 
 pub struct Rewrite<'a> {
