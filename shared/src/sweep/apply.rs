@@ -139,6 +139,7 @@ pub async fn remove_empty_folders(ctx: &Context, approved: &Approved, mut folder
     // Children come before their parents.
     folders.sort_by(|a, b| b.cmp(a));
     for batch in folders.chunks(DELETE_BATCH) {
+        switch::check(&ctx.state).await?;
         let targets = batch.iter().map(|folder| Target { key: folder.clone(), unless_changed: None });
         ctx.storage.delete(approved.root(), targets.collect()).await;
     }
@@ -154,6 +155,7 @@ pub async fn remove_markers(ctx: &Context, approved: &Approved, markers: &[Versi
         .map(|version| (version.key.clone(), version.id.clone()))
         .collect();
     let Some(versions) = ctx.storage.versions(approved.root()).filter(|_| !empty.is_empty()) else { return Ok(()) };
+    switch::check(&ctx.state).await?;
     first_failure(
         "remove a delete marker (s3:DeleteObjectVersion)",
         versions.delete_versions(approved.root(), empty).await,
