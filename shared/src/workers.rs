@@ -1,13 +1,25 @@
 //! Work that keeps a core busy.
 
-use std::sync::LazyLock;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, LazyLock, Mutex, mpsc};
 
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::sync::Semaphore;
+use tokio::sync::oneshot;
 
-use crate::Result;
+use crate::{Error, Result};
 
-static FREE_CORES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(cores()));
+type Job = Box<dyn FnOnce() + Send>;
+
+/// A thread for each core, which takes its next job itself. Waking a thread for each job would leave the cores idle
+/// between small ones.
+static JOBS: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
+    let (sender, receiver) = mpsc::channel::<Job>();
+    let receiver = Arc::new(Mutex::new(receiver));
+    for receiver in std::iter::repeat_n(receiver, cores()) {
+        std::thread::spawn(move || std::iter::from_fn(|| receiver.lock().ok()?.recv().ok()).for_each(|job| job()));
+    }
+    sender
+});
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -34,12 +46,14 @@ pub async fn decode<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send +
     if is_single_threaded() {
         return work();
     }
-    // A task of its own, so that the core is given back even while nobody polls for the result.
-    let task = tokio::spawn(async {
-        let _core = FREE_CORES.acquire().await;
-        tokio::task::spawn_blocking(work).await?
-    });
-    task.await?
+    let (answer, answered) = oneshot::channel();
+    let job = move || drop(answer.send(catch_unwind(AssertUnwindSafe(work))));
+    JOBS.send(Box::new(job)).ok();
+    match answered.await.map_err(|error| Error::request("reach a worker thread", error))? {
+        Ok(result) => result,
+        // A library may panic on a damaged file. That fails its table, as the panic of any task does.
+        Err(panic) => tokio::spawn(async { resume_unwind(panic) }).await?,
+    }
 }
 
 /// [`decode`] for work that reads and writes as it goes. It must not call [`decode`] itself.
@@ -49,4 +63,18 @@ pub async fn compute<T: Send + 'static>(work: impl Future<Output = Result<T>> + 
     }
     let runtime = Handle::current();
     decode(move || runtime.block_on(work)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_panic_is_an_error_and_costs_no_thread() {
+        for _ in 0..=cores() {
+            let result = decode::<()>(|| resume_unwind(Box::new("a damaged page"))).await;
+            assert!(result.unwrap_err().to_string().contains("a damaged page"));
+        }
+        assert_eq!(decode(|| Ok(7)).await.unwrap(), 7);
+    }
 }

@@ -41,10 +41,12 @@ impl Manifest {
     }
 
     pub fn from_entry(entry: Datum) -> Result<Self, String> {
+        let [path, length, added, existing] = entry.pick([MANIFEST_PATH, MANIFEST_LENGTH, ADDED_FILES, EXISTING_FILES]);
+        let counts = added.and_then(Datum::long).zip(existing.and_then(Datum::long));
         Ok(Self {
-            path: required(entry, MANIFEST_PATH, Datum::text)?.to_owned(),
-            length: required(entry, MANIFEST_LENGTH, Datum::long)?.unsigned_abs(),
-            live_files: live_files(entry),
+            path: valid(MANIFEST_PATH, path.and_then(Datum::text))?.to_owned(),
+            length: valid(MANIFEST_LENGTH, length.and_then(Datum::long))?.unsigned_abs(),
+            live_files: counts.map(|(added, existing)| added.saturating_add(existing)),
         })
     }
 
@@ -68,6 +70,12 @@ impl Manifest {
     }
 }
 
+impl AsRef<Self> for Manifest {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 #[derive(Debug)]
 pub struct File {
     pub is_data: bool,
@@ -77,16 +85,21 @@ pub struct File {
 
 impl File {
     pub fn from_record(file: Datum) -> Result<Self, String> {
+        let [path, size] = file.pick([FILE_PATH, FILE_SIZE]);
         Ok(Self {
             is_data: file.get(CONTENT).and_then(Datum::long).unwrap_or(0) == 0,
-            path: required(file, FILE_PATH, Datum::text)?.to_owned(),
-            size: required(file, FILE_SIZE, Datum::long)?.unsigned_abs(),
+            path: valid(FILE_PATH, path.and_then(Datum::text))?.to_owned(),
+            size: valid(FILE_SIZE, size.and_then(Datum::long))?.unsigned_abs(),
         })
     }
 }
 
 pub fn required<'a, T>(record: Datum<'a>, name: Name, read: impl FnOnce(Datum<'a>) -> Option<T>) -> Result<T, String> {
-    record.get(name).and_then(read).ok_or_else(|| format!("an entry has no valid `{}`", name.1))
+    valid(name, record.get(name).and_then(read))
+}
+
+fn valid<T>(name: Name, value: Option<T>) -> Result<T, String> {
+    value.ok_or_else(|| format!("an entry has no valid `{}`", name.1))
 }
 
 /// One column's entry in one of a file's maps of statistics.
@@ -96,20 +109,22 @@ pub fn statistic(file: Datum<'_>, which: Name, column: i64) -> Option<Datum<'_>>
 
 /// `expected` is the number of files in the snapshot's summary. A list that is cut off between two blocks still parses,
 /// and would pass for a smaller table.
-pub fn read_list<T>(bytes: &[u8], expected: i64, read: impl Fn(Datum) -> Result<T, String>) -> Result<Vec<T>, String> {
+pub fn read_list<T: AsRef<Manifest>>(
+    bytes: &[u8],
+    expected: i64,
+    read: impl Fn(Datum) -> Result<T, String>,
+) -> Result<Vec<T>, String> {
     let (mut manifests, mut files) = (Vec::new(), 0i64);
     Reader::new(bytes)?.for_each(|entry| {
-        files = files.saturating_add(live_files(entry).unwrap_or(i64::MAX));
-        read(entry).map(|manifest| manifests.push(manifest))
+        let manifest = read(entry)?;
+        files = files.saturating_add(manifest.as_ref().live_files.unwrap_or(i64::MAX));
+        manifests.push(manifest);
+        Ok(())
     })?;
     if files < expected {
         return Err(format!("it accounts for {files} files, but its snapshot's summary says {expected}"));
     }
     Ok(manifests)
-}
-
-fn live_files(entry: Datum) -> Option<i64> {
-    Some(entry.get(ADDED_FILES)?.long()?.saturating_add(entry.get(EXISTING_FILES)?.long()?))
 }
 
 pub fn read_files(bytes: &[u8], manifest: &Manifest) -> Result<Vec<File>, String> {

@@ -1,8 +1,9 @@
 //! One pass over a table's manifest lists and manifests, each read once, on every core.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
@@ -153,7 +154,7 @@ impl Trace {
     ) -> Result<Step> {
         let (dead, live): (Vec<_>, Vec<_>) =
             snapshots.iter().partition(|snapshot| expiring.contains(&snapshot.snapshot_id));
-        let nothing = HashSet::new();
+        let nothing = HashSet::default();
         for snapshot in live {
             self.live.add_snapshot(snapshot, &nothing)?;
         }

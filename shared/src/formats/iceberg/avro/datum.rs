@@ -46,6 +46,15 @@ pub(super) fn skip<'a>(kind: &Type, bytes: &'a [u8]) -> Option<&'a [u8]> {
     }
 }
 
+/// Inlined, so that a constant `value` gives a loop of its own.
+#[inline(always)]
+fn skip_pairs<'a>(value: &Type, count: u64, mut bytes: &'a [u8]) -> Option<&'a [u8]> {
+    for _ in 0..count {
+        bytes = skip(value, skip(&Type::Varint, bytes)?)?;
+    }
+    Some(bytes)
+}
+
 fn skip_other<'a>(kind: &Type, mut bytes: &'a [u8]) -> Option<&'a [u8]> {
     match kind {
         Type::Null => Some(bytes),
@@ -63,8 +72,12 @@ fn skip_other<'a>(kind: &Type, mut bytes: &'a [u8]) -> Option<&'a [u8]> {
             }
             bytes = match &**item {
                 // Column statistics, which are most of a manifest.
-                Type::Record(fields) if let [key, value] = &fields[..] => {
-                    (0..count).try_fold(rest, |bytes, _| skip(&value.kind, skip(&key.kind, bytes)?))?
+                Type::Record(fields) if let [Field { kind: Type::Varint, .. }, value] = &fields[..] => {
+                    match &value.kind {
+                        Type::Varint => skip_pairs(&Type::Varint, count, rest)?,
+                        Type::Bytes => skip_pairs(&Type::Bytes, count, rest)?,
+                        other => skip_pairs(other, count, rest)?,
+                    }
                 }
                 _ => (0..count).try_fold(rest, |bytes, _| skip(item, bytes))?,
             };
@@ -131,6 +144,21 @@ impl<'a> Datum<'a> {
     /// A record's field, unless it is absent or null.
     pub fn get(self, name: Name) -> Option<Self> {
         self.field(name)?.present()
+    }
+
+    /// [`Datum::get`] for several fields, in one pass that ends at the last of them.
+    #[inline]
+    pub fn pick<const N: usize>(self, names: [Name; N]) -> [Option<Self>; N] {
+        let (mut found, mut left) = ([None; N], N);
+        for (field, value) in self.fields() {
+            if let Some(index) = (0..N).find(|index| field.is(names[*index]) && found[*index].is_none()) {
+                (found[index], left) = (Some(value), left - 1);
+                if left == 0 {
+                    break;
+                }
+            }
+        }
+        found.map(|value| value?.present())
     }
 
     pub fn is_null(self) -> bool {

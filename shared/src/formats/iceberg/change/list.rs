@@ -61,6 +61,12 @@ pub struct Listed {
     pub key_metadata: Option<Vec<u8>>,
 }
 
+impl AsRef<Manifest> for Listed {
+    fn as_ref(&self) -> &Manifest {
+        &self.manifest
+    }
+}
+
 impl Listed {
     pub fn from_entry(entry: Datum) -> Result<Self, String> {
         let number = |name| entry.get(name).and_then(Datum::long);
