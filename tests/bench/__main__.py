@@ -25,7 +25,7 @@ def arguments() -> argparse.Namespace:
     choices = {"parts": PARTS, "engines": sweeps.ENGINES, "stores": ("disk", "s3"), "workloads": sweeps.WORKLOADS}
     for option, names in choices.items():
         parser.add_argument(f"--{option}", nargs="*", choices=names, default=list(names), help="default: all")
-    parser.add_argument("--repeats", type=int, default=3, help="runs of lakesweep beside the peers")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each engine in `peers` and `rewrite`")
     parser.add_argument("--shrink", type=int, choices=(1, 10, 50), default=1, help="divide the workloads' sizes")
     parser.add_argument("--folder", type=Path, default=CACHE / "bench", help="for the data and results.json")
     parser.add_argument("--keep", action="store_true", help="keep the generated tables for the next run")

@@ -3,8 +3,9 @@
 import json
 import os
 import resource
-import runpy
 import statistics
+import subprocess
+import sys
 import time
 import uuid
 from collections import Counter
@@ -18,7 +19,7 @@ from unittest.mock import patch
 from testbed.deployment import POLICY_URI, Deployment, deploy_with_boto3
 from testbed.emulator import Emulator
 from testbed.lambdas import Invocation
-from testbed.paths import BINARIES, REPOSITORY
+from testbed.paths import REPOSITORY
 from testbed.wire import FIXTURE_KEY, Json
 
 from . import emulated
@@ -32,24 +33,17 @@ _GLUE_PAGE = 100
 _COLD_STARTS = 5
 
 
-def _zip_of(folder: Path, function: str) -> Path:
-    """Compressed as for a real deployment, and again only when the binary has changed."""
-    binary, path = BINARIES / function, folder / f"dist/x86_64/{function}.zip"
-    if not path.exists() or path.stat().st_mtime < binary.stat().st_ctime:
-        runpy.run_path(str(REPOSITORY / "infra/package"))["write_zip"](path, binary.read_bytes(), 9)
-    return path
-
-
 @contextmanager
 def deploy(folder: Path) -> Iterator[Deployment]:
-    """A process can do this once. Until it ends, AWS clients go to the emulator."""
-    zips = [_zip_of(folder, function) for function in FUNCTIONS]
+    """Deploys the zips that users would. A process can do this once. Until it ends, AWS clients go to the emulator."""
+    package = [sys.executable, str(REPOSITORY / "infra/package"), "--out", str(folder / "dist")]
+    subprocess.run(package, check=True)
     with TemporaryDirectory(dir=folder) as sandboxes:
         aws = Emulator(Path(sandboxes))
         try:
             with patch.dict(os.environ, aws.environment(FIXTURE_KEY)):
                 aws.reset()
-                deployment = deploy_with_boto3(aws, zips[0].parents[1])["concurrent"]
+                deployment = deploy_with_boto3(aws, folder / "dist")["concurrent"]
                 for name in FUNCTIONS:
                     aws.client("lambda").update_function_configuration(
                         FunctionName=f"plain-{name}", MemorySize=_MEMORY_MB
@@ -138,12 +132,13 @@ def functions(stack: Deployment, folder: Path) -> Iterator[Json]:
     events["poll-query"] = {"detail": {"queryExecutionId": str(uuid.uuid4()), "currentState": "SUCCEEDED"}}
     step = {"run": _cold_call(aws, "list-tables", events["list-tables"])[0].answer["run"], "batch": 0}
     events["start-vacuum"] = step | {"task_token": "expired"}
+    events["audit-lake"] = {}
     for name in FUNCTIONS:
         # The first call also unzips the function.
         _, *calls = (_cold_call(aws, name, events.get(name, step)) for _ in range(1 + _COLD_STARTS))
         yield {
             "function": name,
-            "zip_mb": _zip_of(folder, name).stat().st_size / 1e6,
+            "zip_mb": (folder / f"dist/x86_64/{name}.zip").stat().st_size / 1e6,
             "first_response_ms": 1000 * statistics.median(seconds for _, seconds, _ in calls),
             "cpu_ms": 1000 * statistics.median(cpu for _, _, cpu in calls),
         }

@@ -65,7 +65,7 @@ def rewrite(data: Path, engines: list[str], shrink: int, repeats: int) -> Iterat
     if "lakesweep" in engines:
         aged = {"retention": {"column": "at", "delete_after": f"{_KEPT_DAYS}d", "rows": True}}
         cutoff = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=_KEPT_DAYS)
-        yield {"job": "rows", "engine": "lakesweep"} | _measure(events, lambda: _lakesweep(disk, aged), 1, cutoff)
+        yield {"job": "rows", "engine": "lakesweep"} | _measure(events, lambda: _lakesweep(disk, aged), repeats, cutoff)
         compact = {"compact": {"target_size": f"{TARGET_BYTES >> 20}MB"}}
         yield {"job": "compact", "engine": "lakesweep"} | _measure(events, lambda: _lakesweep(disk, compact), repeats)
     if "spark" in engines:
@@ -73,5 +73,6 @@ def rewrite(data: Path, engines: list[str], shrink: int, repeats: int) -> Iterat
             call = f"CALL {CATALOG}.system.rewrite_data_files(table => '{NAME}', options => {_SPARK_OPTIONS}"
             events.restore()
             spark.run(disk, f"{call}, where => 'region < 2')")
-            yield {"job": "compact", "engine": spark.name} | _measure(events, lambda: spark.run(disk, f"{call})"), 1)
+            measured = _measure(events, lambda: spark.run(disk, f"{call})"), repeats)
+            yield {"job": "compact", "engine": spark.name} | measured
     shutil.rmtree(folder)

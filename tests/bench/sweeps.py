@@ -44,7 +44,7 @@ ENGINES: dict[str, Callable[[Bench], Engine]] = {
 
 
 def peers(bench: Bench, engines: list[str], stores: list[str], names: list[str]) -> Iterator[Json]:
-    """One engine runs at a time. A JVM first sweeps each format's first workload once, untimed."""
+    """One engine runs at a time. A JVM first sweeps each format once in each store, untimed."""
     recipes = [streaming("iceberg", bench.shrink), batch(bench.shrink), many(30)]
     recipes = [recipe for recipe in (*recipes, streaming("delta", bench.shrink)) if recipe.name in names]
     places = [store for store in (bench.disk, bench.s3) if store.name in stores]
@@ -57,11 +57,11 @@ def peers(bench: Bench, engines: list[str], stores: list[str], names: list[str])
             for workload, store in cases:
                 if not engine.handles(workload, store):
                     continue
-                if engine.is_jvm and workload.recipe.format not in warm:
+                if engine.is_jvm and (workload.recipe.format, store.name) not in warm:
                     store.restore(workload)
                     engine.sweep(workload, store)
-                    warm.add(workload.recipe.format)
-                yield measure(engine, workload, store, bench.repeats if isinstance(engine, Lakesweep) else 1)
+                    warm.add((workload.recipe.format, store.name))
+                yield measure(engine, workload, store, bench.repeats)
 
 
 def server(bench: Bench) -> Iterator[Json]:
