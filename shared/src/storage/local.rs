@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use bytes::Bytes;
 use jiff::Timestamp;
+use rustix::fs::{AtFlags, unlinkat};
 use tokio::task::spawn_blocking;
 
-use super::{LARGEST_WHOLE, Location, Object, Page, Part, Removal, Storage, TOO_LARGE, Target};
+use super::{LARGEST_WHOLE, Location, Object, Page, Part, Removal, Storage, TOO_LARGE, Target, file_name};
 use crate::{Error, Result};
 
 pub struct Local;
@@ -45,15 +46,37 @@ fn modified_ms(facts: &fs::Metadata) -> io::Result<i64> {
     Ok(Timestamp::try_from(facts.modified()?).map_or(i64::MAX, Timestamp::as_millisecond))
 }
 
+/// `folder` is the one that holds the target, if it could be opened. It spares walking the whole path for each file.
 #[allow(clippy::disallowed_methods)]
-fn remove(root: &Path, target: &Target) -> io::Result<Removal> {
-    let path = root.join(&target.key);
+fn remove(root: &Path, folder: Option<&File>, target: &Target) -> io::Result<Removal> {
+    let path = || root.join(&target.key);
     if let Some(version) = &target.unless_changed
-        && modified_ms(&fs::symlink_metadata(&path)?)?.to_string() != *version
+        && modified_ms(&fs::symlink_metadata(path())?)?.to_string() != *version
     {
         return Ok(Removal::Changed);
     }
-    if target.key.ends_with('/') { fs::remove_dir(path) } else { fs::remove_file(path) }.map(|()| Removal::Done)
+    match folder {
+        _ if target.key.ends_with('/') => fs::remove_dir(path())?,
+        Some(folder) => unlinkat(folder, file_name(&target.key), AtFlags::empty())?,
+        None => fs::remove_file(path())?,
+    }
+    Ok(Removal::Done)
+}
+
+fn remove_all(root: &Path, targets: &[Target]) -> Vec<Removal> {
+    fn folder_of(target: &Target) -> &str {
+        target.key.rsplit_once('/').map_or("", |(folder, _)| folder)
+    }
+    let mut removals = Vec::with_capacity(targets.len());
+    for run in targets.chunk_by(|a, b| folder_of(a) == folder_of(b)) {
+        // With the slash, nothing but a directory opens.
+        let folder = File::open(root.join(folder_of(&run[0])).join("")).ok();
+        removals.extend(run.iter().map(|target| match optional(remove(root, folder.as_ref(), target)) {
+            Ok(removal) => removal.unwrap_or(Removal::Done),
+            Err(error) => Removal::Failed(error.to_string()),
+        }));
+    }
+    removals
 }
 
 /// Writes beside the target and then moves, so that no reader sees half a file, even after a power cut.
@@ -132,15 +155,33 @@ impl Storage for Local {
 
     async fn delete(&self, root: &Location, targets: Vec<Target>) -> Vec<Removal> {
         let (root, count) = (path(root), targets.len());
-        let settle = move |target: &Target| match optional(remove(&root, target)) {
-            Ok(removal) => removal.unwrap_or(Removal::Done),
-            Err(error) => Removal::Failed(error.to_string()),
-        };
-        let removals = spawn_blocking(move || targets.iter().map(settle).collect()).await;
+        let removals = spawn_blocking(move || remove_all(&root, &targets)).await;
         removals.unwrap_or_else(|error| vec![Removal::Failed(error.to_string()); count])
     }
 
     async fn keeps_versions(&self, _root: &Location) -> Result<bool> {
         Ok(false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_key_goes_from_its_own_folder() {
+        let root = tempfile::tempdir().unwrap();
+        for key in ["f", "a/f", "a/g", "a/b/f", "a/b/g", "c/f", "full/f"] {
+            write(&root.path().join(key), b"", true).unwrap();
+        }
+        let keys = ["a/f", "a/b/g", "missing/f", "f/f", "c/f", "c/", "a/absent", "full/", "full"];
+
+        let removals = remove_all(root.path(), &keys.map(|key| Target { key: key.into(), unless_changed: None }));
+
+        assert_eq!(removals[..7], vec![Removal::Done; 7]);
+        assert!(matches!(removals[7..], [Removal::Failed(_), Removal::Failed(_)]));
+        let exists = |key| root.path().join(key).exists();
+        assert_eq!(["f", "a/g", "a/b/f", "full/f"].map(exists), [true; 4]);
+        assert_eq!(["a/f", "a/b/g", "c"].map(exists), [false; 3]);
     }
 }

@@ -19,6 +19,8 @@ use crate::{Error, Result};
 
 /// The next chunk is read and sent while the last one's outcomes are written.
 const PARALLEL_CHUNKS: usize = 2;
+/// On disk an outcome is flushed behind the deletions of later chunks, so it takes more to keep the cores busy.
+const PARALLEL_LOCAL_CHUNKS: usize = 4;
 const NAMED_FAILURES: usize = 3;
 
 /// How far the files of an intent have been dealt with.
@@ -48,7 +50,8 @@ impl Deletion<'_> {
         let (failed, mut first_error) = (AtomicBool::new(false), None);
         let is_due = |chunk: &u32| *chunk == first || !(deadline.passed() || failed.load(Ordering::Relaxed));
         let due = (first..self.intent.chunks).take_while(is_due);
-        let mut chunks = stream::iter(due.fuse()).map(|chunk| self.chunk(chunk)).buffered(PARALLEL_CHUNKS).boxed();
+        let at_once = if self.intent.root.is_local() { PARALLEL_LOCAL_CHUNKS } else { PARALLEL_CHUNKS };
+        let mut chunks = stream::iter(due.fuse()).map(|chunk| self.chunk(chunk)).buffered(at_once).boxed();
         while let Some(result) = chunks.next().await {
             let (settled, recorded) = result.unwrap_or_else(|error| (Vec::new(), Err(error)));
             for Settled { file, outcome, error } in settled {
