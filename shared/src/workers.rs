@@ -1,4 +1,4 @@
-//! Work that keeps a core busy.
+//! Work that keeps a core or a disk busy.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, LazyLock, Mutex, mpsc};
@@ -10,16 +10,34 @@ use crate::{Error, Result};
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// A thread for each core, which takes its next job itself. Waking a thread for each job would leave the cores idle
-/// between small ones.
-static JOBS: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
-    let (sender, receiver) = mpsc::channel::<Job>();
-    let receiver = Arc::new(Mutex::new(receiver));
-    for receiver in std::iter::repeat_n(receiver, cores()) {
-        std::thread::spawn(move || std::iter::from_fn(|| receiver.lock().ok()?.recv().ok()).for_each(|job| job()));
+static DECODERS: LazyLock<Pool> = LazyLock::new(|| Pool::new(cores()));
+/// More than the cores, because freeing a file's blocks may wait for the disk.
+static DELETERS: LazyLock<Pool> = LazyLock::new(|| Pool::new(3 * cores()));
+
+/// Threads that take their next job themselves. Waking one for each job would leave the cores idle between small ones.
+struct Pool(mpsc::Sender<Job>);
+
+impl Pool {
+    fn new(threads: usize) -> Self {
+        let (sender, receiver) = mpsc::channel::<Job>();
+        let receiver = Arc::new(Mutex::new(receiver));
+        for receiver in std::iter::repeat_n(receiver, threads) {
+            std::thread::spawn(move || std::iter::from_fn(|| receiver.lock().ok()?.recv().ok()).for_each(|job| job()));
+        }
+        Self(sender)
     }
-    sender
-});
+
+    async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+        let (answer, answered) = oneshot::channel();
+        let job = move || drop(answer.send(catch_unwind(AssertUnwindSafe(work))));
+        self.0.send(Box::new(job)).ok();
+        match answered.await.map_err(|error| Error::request("reach a worker thread", error))? {
+            Ok(result) => Ok(result),
+            // A library may panic on a damaged file. That fails its table, as the panic of any task does.
+            Err(panic) => Ok(tokio::spawn(async { resume_unwind(panic) }).await?),
+        }
+    }
+}
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -43,17 +61,12 @@ fn is_single_threaded() -> bool {
 
 /// Runs `work` off the threads that serve requests, and no more at a time than there are cores.
 pub async fn decode<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    if is_single_threaded() {
-        return work();
-    }
-    let (answer, answered) = oneshot::channel();
-    let job = move || drop(answer.send(catch_unwind(AssertUnwindSafe(work))));
-    JOBS.send(Box::new(job)).ok();
-    match answered.await.map_err(|error| Error::request("reach a worker thread", error))? {
-        Ok(result) => result,
-        // A library may panic on a damaged file. That fails its table, as the panic of any task does.
-        Err(panic) => tokio::spawn(async { resume_unwind(panic) }).await?,
-    }
+    if is_single_threaded() { work() } else { DECODERS.run(work).await? }
+}
+
+/// Runs local deletions on threads of their own, so that the journal's reads and writes never queue behind them.
+pub(crate) async fn unlink<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    if is_single_threaded() { Ok(work()) } else { DELETERS.run(work).await }
 }
 
 /// [`decode`] for work that reads and writes as it goes. It must not call [`decode`] itself.

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -12,7 +13,7 @@ use rustix::fs::{AtFlags, unlinkat};
 use tokio::task::spawn_blocking;
 
 use super::{LARGEST_WHOLE, Location, Object, Page, Part, Removal, Storage, TOO_LARGE, Target, file_name};
-use crate::{Error, Result};
+use crate::{Error, Result, workers};
 
 pub struct Local;
 
@@ -102,8 +103,12 @@ fn list(root: &Path, part: &Part) -> io::Result<Page> {
         markers: Vec::from_iter(Some(part.folder.clone()).filter(|folder| !folder.is_empty())),
         ..Page::default()
     };
-    for entry in optional(fs::read_dir(root.join(&part.folder)))?.into_iter().flatten() {
-        let entry = entry?;
+    let entries = optional(fs::read_dir(root.join(&part.folder)))?.into_iter().flatten();
+    let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
+    // A folder lists in the order of a hash. Inodes are quicker to read in the order in which they are stored.
+    entries.sort_unstable_by_key(DirEntryExt::ino);
+    page.objects.reserve(entries.len());
+    for entry in entries {
         // No table can refer to a name that is not Unicode, and no journal could record it. It stays.
         let Ok(name) = entry.file_name().into_string() else { continue };
         let Some(facts) = optional(entry.metadata())? else { continue };
@@ -155,7 +160,7 @@ impl Storage for Local {
 
     async fn delete(&self, root: &Location, targets: Vec<Target>) -> Vec<Removal> {
         let (root, count) = (path(root), targets.len());
-        let removals = spawn_blocking(move || remove_all(&root, &targets)).await;
+        let removals = workers::unlink(move || remove_all(&root, &targets)).await;
         removals.unwrap_or_else(|error| vec![Removal::Failed(error.to_string()); count])
     }
 

@@ -116,11 +116,19 @@ fn split(uri: &str) -> Option<(Option<&str>, Cow<'_, str>)> {
     };
     // A file system ignores empty and `.` parts. Where `..` leads depends on links, so it is not accepted.
     let path = path.strip_prefix('/')?;
-    if path.split('/').all(|part| !matches!(part, "" | "." | "..")) {
+    if is_plain(path) {
         return Some((None, Cow::Borrowed(path)));
     }
     let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     (!parts.contains(&"..")).then(|| (None, Cow::Owned(parts.join("/"))))
+}
+
+/// Whether no part is empty or starts with a dot. It looks at every byte, which lets the compiler take many at a time.
+fn is_plain(path: &str) -> bool {
+    let (bytes, is_odd) = (path.as_bytes(), |first: u8| (first == b'/') | (first == b'.'));
+    let ([first, rest @ ..], [.., last]) = (bytes, bytes) else { return false };
+    let odd_part = bytes.iter().zip(rest).fold(false, |odd, (byte, next)| odd | ((*byte == b'/') & is_odd(*next)));
+    !(odd_part || is_odd(*first) || *last == b'/')
 }
 
 fn without_parents(path: &Path) -> Option<String> {
@@ -175,6 +183,19 @@ mod tests {
         }
         for uri in ["/w/t/data/f", "file:/w/t/data/f", "file:///w/t/data/f", "file:///w//t/./data/f"] {
             assert_eq!(relative("file:///w/t", uri).as_deref(), Some("data/f"));
+        }
+    }
+
+    #[test]
+    fn every_short_local_path_loses_only_its_empty_and_dot_parts() {
+        let mut paths = vec![String::new()];
+        for _ in 0..=6 {
+            for path in &paths {
+                let parts: Vec<_> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
+                let key = split(&format!("/{path}")).map(|(_, key)| key.into_owned());
+                assert_eq!(key, (!parts.contains(&"..")).then(|| parts.join("/")), "{path}");
+            }
+            paths = paths.iter().flat_map(|path| ["a", ".", "/"].map(|next| format!("{path}{next}"))).collect();
         }
     }
 

@@ -19,7 +19,7 @@ use crate::{Error, Result};
 
 /// The next chunk is read and sent while the last one's outcomes are written.
 const PARALLEL_CHUNKS: usize = 2;
-/// On disk an outcome is flushed behind the deletions of later chunks, so it takes more to keep the cores busy.
+/// On disk a chunk is deleted in less time than a busy disk takes to flush its outcomes.
 const PARALLEL_LOCAL_CHUNKS: usize = 4;
 const NAMED_FAILURES: usize = 3;
 
