@@ -9,7 +9,7 @@ import pytest
 from sweeps import RULE, assert_clean, data_files, empty_table, ids, old_table, snapshot_ids, untouched, use_engine
 from testbed.avro import Avro
 from testbed.iceberg import batch
-from testbed.lakes import MONTH
+from testbed.lakes import MONTH, plain
 
 
 def test_two_tables_at_one_location_are_both_refused(lake, lakesweep):
@@ -222,6 +222,39 @@ def test_a_damaged_file_of_a_kept_snapshot_stops_the_table(disk, apply, target, 
 
     with untouched(disk):
         assert uri.rpartition("/")[2] in apply(status="failed")["reason"]
+
+
+@pytest.mark.parametrize("damage", ["empty", "garbage", "cut_in_a_block"])
+def test_an_expired_manifest_of_deleted_entries_alone_is_still_checked(disk, apply, damage):
+    table = old_table(disk)
+    (uri,) = (
+        manifest.manifest_path
+        for snapshot in table.snapshots()[:-1]
+        for manifest in snapshot.manifests(table.io)
+        if not (manifest.has_added_files() or manifest.has_existing_files())
+    )
+    disk.put(uri, DAMAGE[damage](disk.get(uri)))
+    disk.policy(RULE)
+
+    with untouched(disk):
+        assert uri.rpartition("/")[2] in apply(status="failed")["reason"]
+
+
+def test_a_kept_list_that_counts_no_files_costs_none(disk, apply):
+    table = old_table(disk)
+    uri = table.current_snapshot().manifest_list
+    listed = Avro.parse(disk.get(uri))
+    for manifest in listed.records:
+        manifest.update(added_files_count=0, existing_files_count=0)
+    disk.put(uri, listed.encode(), age=MONTH)
+    with disk.editing(table) as metadata:
+        metadata["snapshots"][-1]["summary"] = {"operation": "append"}
+    live = {plain(file.file_path) for file in data_files(table)}
+    disk.policy(RULE)
+
+    apply()
+
+    assert live and live <= disk.files(table)
 
 
 def test_a_codec_that_we_cannot_read_stops_the_table(disk, apply):

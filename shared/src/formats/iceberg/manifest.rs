@@ -1,5 +1,7 @@
 //! Manifest lists and manifests, projected to the fields that say which files are live.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::avro::{Datum, Name, Reader};
@@ -41,13 +43,22 @@ impl Manifest {
     }
 
     pub fn from_entry(entry: Datum) -> Result<Self, String> {
+        Self::apart(entry).map(|(path, manifest)| Self { path: path.to_owned(), ..manifest })
+    }
+
+    /// An entry's path, and the rest of it.
+    fn apart(entry: Datum<'_>) -> Result<(&str, Self), String> {
         let [path, length, added, existing] = entry.pick([MANIFEST_PATH, MANIFEST_LENGTH, ADDED_FILES, EXISTING_FILES]);
         let counts = added.and_then(Datum::long).zip(existing.and_then(Datum::long));
-        Ok(Self {
-            path: valid(MANIFEST_PATH, path.and_then(Datum::text))?.to_owned(),
-            length: valid(MANIFEST_LENGTH, length.and_then(Datum::long))?.unsigned_abs(),
-            live_files: counts.map(|(added, existing)| added.saturating_add(existing)),
-        })
+        let path = valid(MANIFEST_PATH, path.and_then(Datum::text))?;
+        let length = valid(MANIFEST_LENGTH, length.and_then(Datum::long))?.unsigned_abs();
+        let live_files = counts.map(|(added, existing)| added.saturating_add(existing));
+        Ok((path, Self { path: String::new(), length, live_files }))
+    }
+
+    /// Whether its list says that every entry is a deleted one.
+    pub fn holds_no_live_file(&self) -> bool {
+        self.live_files == Some(0)
     }
 
     /// Visits each added and existing entry, with its `data_file`. A deleted entry protects nothing, and condemns nothing.
@@ -112,7 +123,7 @@ pub fn statistic(file: Datum<'_>, which: Name, column: i64) -> Option<Datum<'_>>
 pub fn read_list<T: AsRef<Manifest>>(
     bytes: &[u8],
     expected: i64,
-    read: impl Fn(Datum) -> Result<T, String>,
+    mut read: impl FnMut(Datum) -> Result<T, String>,
 ) -> Result<Vec<T>, String> {
     let (mut manifests, mut files) = (Vec::new(), 0i64);
     Reader::new(bytes)?.for_each(|entry| {
@@ -125,6 +136,33 @@ pub fn read_list<T: AsRef<Manifest>>(
         return Err(format!("it accounts for {files} files, but its snapshot's summary says {expected}"));
     }
     Ok(manifests)
+}
+
+/// A manifest list with its paths in one buffer. Most are known from the list before it, and are never copied out.
+pub struct PackedList {
+    paths: String,
+    entries: Vec<(Range<usize>, Manifest)>,
+}
+
+impl PackedList {
+    pub fn read(bytes: &[u8], expected: i64) -> Result<Self, String> {
+        let (mut paths, mut spans) = (String::new(), Vec::new());
+        let pathless = read_list(bytes, expected, |entry| {
+            let (path, manifest) = Manifest::apart(entry)?;
+            spans.push(paths.len()..paths.len() + path.len());
+            paths.push_str(path);
+            Ok(manifest)
+        })?;
+        Ok(Self { paths, entries: spans.into_iter().zip(pathless).collect() })
+    }
+
+    /// The manifests whose paths are `wanted`.
+    pub fn select(self, mut wanted: impl FnMut(&str) -> bool) -> impl Iterator<Item = Manifest> {
+        self.entries.into_iter().filter_map(move |(span, manifest)| {
+            let path = &self.paths[span];
+            wanted(path).then(|| Manifest { path: path.to_owned(), ..manifest })
+        })
+    }
 }
 
 pub fn read_files(bytes: &[u8], manifest: &Manifest) -> Result<Vec<File>, String> {

@@ -7,7 +7,8 @@ use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
-use super::manifest::{self, File, Manifest};
+use super::avro::Reader;
+use super::manifest::{self, File, Manifest, PackedList};
 use super::metadata::Snapshot;
 use super::table::locate;
 use crate::clock::{Deadline, Step};
@@ -28,7 +29,7 @@ enum Job {
 }
 
 enum Found {
-    Manifests(Vec<Manifest>),
+    Manifests(PackedList),
     Files(Vec<File>),
 }
 
@@ -48,12 +49,14 @@ impl Job {
     }
 
     /// The job again, the size of its file, and what the file holds.
-    async fn run(self, storage: Arc<dyn Storage>) -> Result<(Self, u64, Found)> {
+    async fn run(self, storage: Arc<dyn Storage>, side: Side) -> Result<(Self, u64, Found)> {
         let bytes = storage.read(&locate(self.uri())?).await?;
         decode(move || {
             let found = match &self {
-                Self::List { files, .. } => {
-                    manifest::read_list(&bytes, *files, Manifest::from_entry).map(Found::Manifests)
+                Self::List { files, .. } => PackedList::read(&bytes, *files).map(Found::Manifests),
+                // If an expired list miscounts, files stay that could have gone. A kept list is not trusted so far.
+                Self::Manifest(manifest) if side == Side::Expired && manifest.holds_no_live_file() => {
+                    Reader::new(&bytes).and_then(|reader| reader.check_blocks()).map(|()| Found::Files(Vec::new()))
                 }
                 Self::Manifest(manifest) => manifest::read_files(&bytes, manifest).map(Found::Files),
             };
@@ -64,13 +67,33 @@ impl Job {
     }
 }
 
-/// The walk through either the kept snapshots or the expired ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Side {
+    Kept,
+    Expired,
+}
+
+impl Side {
+    fn tell(self, survey: &mut Survey, uri: &str, size: u64, reason: Reason) {
+        match self {
+            Self::Kept => survey.need(uri),
+            Self::Expired => survey.release(uri, size, reason),
+        }
+    }
+}
+
+/// The walk through the snapshots of one [`Side`].
 #[derive(Default, Serialize, Deserialize)]
 struct Walk {
     snapshots: HashSet<i64>,
     /// Exact paths: a hash collision here would leave a manifest unread.
     manifests: HashSet<String>,
     queue: Vec<Job>,
+}
+
+/// Whether a manifest is yet to be read. It is `known` from then on.
+fn admit(known: &mut HashSet<String>, path: &str, skip: &HashSet<String>) -> bool {
+    !known.contains(path) && !skip.contains(path) && known.insert(path.to_owned())
 }
 
 impl Walk {
@@ -80,7 +103,10 @@ impl Walk {
         }
         match (&snapshot.manifest_list, &snapshot.manifests) {
             (Some(uri), _) => self.queue.push(Job::List { uri: uri.clone(), files: snapshot.summary.files() }),
-            (None, Some(paths)) => self.add_manifests(paths.iter().cloned().map(Manifest::at), skip),
+            (None, Some(paths)) => {
+                let new = paths.iter().filter(|path| admit(&mut self.manifests, path, skip));
+                self.queue.extend(new.cloned().map(Manifest::at).map(Job::Manifest));
+            }
             (None, None) => {
                 return Err(Error::unreadable(format!("snapshot {}", snapshot.snapshot_id), "it names no manifests"));
             }
@@ -88,22 +114,13 @@ impl Walk {
         Ok(())
     }
 
-    fn add_manifests(&mut self, manifests: impl IntoIterator<Item = Manifest>, skip: &HashSet<String>) {
-        for manifest in manifests {
-            if !self.manifests.contains(&manifest.path) && !skip.contains(&manifest.path) {
-                self.manifests.insert(manifest.path.clone());
-                self.queue.push(Job::Manifest(manifest));
-            }
-        }
-    }
-
-    /// Reads the queue, and tells `tell` of every file found.
+    /// Reads the queue, and tells the survey of every file found.
     async fn drain(
         &mut self,
         ctx: &Context,
         skip: &HashSet<String>,
         survey: &mut Survey,
-        tell: fn(&mut Survey, &str, u64, Reason),
+        side: Side,
         deadline: Deadline,
     ) -> Result<Step> {
         let (mut running, mut weight, mut first) = (JoinSet::new(), 0, true);
@@ -111,7 +128,7 @@ impl Walk {
             while running.len() < PARALLEL_READS && weight < BYTES_IN_FLIGHT && (first || !deadline.passed()) {
                 let Some(job) = self.queue.pop() else { break };
                 weight += job.weight();
-                running.spawn(job.run(ctx.storage.clone()));
+                running.spawn(job.run(ctx.storage.clone(), side));
             }
             first = false;
             let Some(result) = running.join_next().await else { break };
@@ -119,14 +136,15 @@ impl Walk {
             weight -= job.weight();
             match found {
                 Found::Manifests(manifests) => {
-                    tell(survey, job.uri(), size, Reason::ExpiredManifestList);
-                    self.add_manifests(manifests, skip);
+                    side.tell(survey, job.uri(), size, Reason::ExpiredManifestList);
+                    let new = manifests.select(|path| admit(&mut self.manifests, path, skip));
+                    self.queue.extend(new.map(Job::Manifest));
                 }
                 Found::Files(files) => {
-                    tell(survey, job.uri(), size, Reason::ExpiredManifest);
+                    side.tell(survey, job.uri(), size, Reason::ExpiredManifest);
                     for file in files {
                         let reason = if file.is_data { Reason::ExpiredData } else { Reason::ExpiredDeletes };
-                        tell(survey, &file.path, file.size, reason);
+                        side.tell(survey, &file.path, file.size, reason);
                     }
                 }
             }
@@ -158,15 +176,13 @@ impl Trace {
         for snapshot in live {
             self.live.add_snapshot(snapshot, &nothing)?;
         }
-        if self.live.drain(ctx, &nothing, survey, |survey, uri, _, _| survey.need(uri), deadline).await?
-            == Step::Continue
-        {
+        if self.live.drain(ctx, &nothing, survey, Side::Kept, deadline).await? == Step::Continue {
             return Ok(Step::Continue);
         }
         for snapshot in dead {
             self.dead.add_snapshot(snapshot, &self.live.manifests)?;
         }
-        self.dead.drain(ctx, &self.live.manifests, survey, Survey::release, deadline).await
+        self.dead.drain(ctx, &self.live.manifests, survey, Side::Expired, deadline).await
     }
 
     /// Reads live manifests again until one names a missing file. The census holds no names.
@@ -176,7 +192,7 @@ impl Trace {
                 return Ok(Some(path.clone()));
             }
             if let (.., Found::Files(files)) =
-                Job::Manifest(Manifest::at(path.clone())).run(ctx.storage.clone()).await?
+                Job::Manifest(Manifest::at(path.clone())).run(ctx.storage.clone(), Side::Kept).await?
                 && let Some(file) = files.into_iter().find(|file| survey.is_missing(&file.path))
             {
                 return Ok(Some(file.path));

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::io::Read;
 use std::sync::Arc;
 
-use flate2::{Decompress, FlushDecompress, Status};
+use libdeflater::{DecompressionError, Decompressor};
 
 use super::Result;
 use super::datum::{Datum, sized, skip, varint};
@@ -12,6 +12,8 @@ use super::schema::Type;
 
 pub(super) const MAGIC: &[u8] = b"Obj\x01";
 const SYNC_BYTES: usize = 16;
+/// Java's writers end a block with the record that passes 64,000 bytes.
+const USUAL_BLOCK: usize = 96 << 10;
 const LARGEST_BLOCK: usize = 512 << 20;
 const CUT_SHORT: &str = "it is cut short or damaged";
 const TOO_LARGE: &str = "a block of it unpacks to more than 512 MiB";
@@ -78,12 +80,26 @@ impl<'a> Reader<'a> {
             .map_err(|error| error.to_string())
     }
 
-    pub fn for_each(&self, mut visit: impl FnMut(Datum) -> Result<()>) -> Result<()> {
-        let (mut blocks, mut buffer) = (self.blocks, Vec::new());
+    /// Visits each block's number of records and its packed bytes.
+    fn for_each_block(&self, mut visit: impl FnMut(i64, &[u8]) -> Result<()>) -> Result<()> {
+        let mut blocks = self.blocks;
         while !blocks.is_empty() {
             let (count, rest) = varint(blocks).ok_or(CUT_SHORT)?;
             let (packed, rest) = sized(rest).ok_or(CUT_SHORT)?;
             blocks = rest.strip_prefix(self.sync).ok_or(CUT_SHORT)?;
+            visit(count, packed)?;
+        }
+        Ok(())
+    }
+
+    /// Checks that every block is whole, without unpacking any.
+    pub fn check_blocks(&self) -> Result<()> {
+        self.for_each_block(|_, _| Ok(()))
+    }
+
+    pub fn for_each(&self, mut visit: impl FnMut(Datum) -> Result<()>) -> Result<()> {
+        let mut buffer = Vec::new();
+        self.for_each_block(|count, packed| {
             let mut records = self.unpack(packed, &mut buffer)?;
             if usize::try_from(count).map_or(true, |count| count > records.len()) {
                 return Err(CUT_SHORT.to_owned());
@@ -93,18 +109,14 @@ impl<'a> Reader<'a> {
                 records = skip(&self.kind, records).ok_or(CUT_SHORT)?;
                 visit(record)?;
             }
-            if !records.is_empty() {
-                return Err(CUT_SHORT.to_owned());
-            }
-        }
-        Ok(())
+            if records.is_empty() { Ok(()) } else { Err(CUT_SHORT.to_owned()) }
+        })
     }
 
     fn unpack<'b>(&self, packed: &'b [u8], buffer: &'b mut Vec<u8>) -> Result<&'b [u8]> {
-        buffer.clear();
         match lookup(&self.header, "avro.codec").unwrap_or(b"null") {
             b"null" => return Ok(packed),
-            b"deflate" => inflate(packed, buffer)?,
+            b"deflate" => return inflate(packed, buffer),
             b"snappy" => {
                 let (packed, checksum) = packed.split_last_chunk().ok_or(CUT_SHORT)?;
                 if snap::raw::decompress_len(packed).map_err(|_| CUT_SHORT)? > LARGEST_BLOCK {
@@ -116,6 +128,7 @@ impl<'a> Reader<'a> {
                 }
             }
             b"zstandard" => {
+                buffer.clear();
                 let decoder = zstd::Decoder::with_buffer(packed).map_err(|_| CUT_SHORT)?;
                 decoder.take(LARGEST_BLOCK as u64 + 1).read_to_end(buffer).map_err(|_| CUT_SHORT)?;
             }
@@ -126,16 +139,53 @@ impl<'a> Reader<'a> {
 }
 
 /// Python's writers leave part of a checksum after the end of the stream. Like Java, we ignore it.
-fn inflate(packed: &[u8], buffer: &mut Vec<u8>) -> Result<()> {
-    let mut stream = Decompress::new(false);
-    while buffer.len() <= LARGEST_BLOCK {
-        buffer.reserve(buffer.len().max(packed.len().saturating_mul(4)).clamp(4096, 64 << 20));
-        let rest = packed.get(stream.total_in() as usize..).unwrap_or_default();
-        match stream.decompress_vec(rest, buffer, FlushDecompress::None) {
-            Ok(Status::StreamEnd) => return Ok(()),
-            Ok(_) if buffer.len() == buffer.capacity() => {}
-            _ => return Err(CUT_SHORT.to_owned()),
+fn inflate<'b>(packed: &[u8], buffer: &'b mut Vec<u8>) -> Result<&'b [u8]> {
+    // Avro does not record the unpacked size. Room that is never written to costs no memory.
+    let mut room = packed.len().saturating_mul(8).clamp(USUAL_BLOCK, LARGEST_BLOCK);
+    loop {
+        if buffer.len() < room {
+            *buffer = vec![0; room];
+        }
+        match Decompressor::new().deflate_decompress(packed, buffer) {
+            Ok(size) => return Ok(&buffer[..size]),
+            Err(DecompressionError::BadData) => return Err(CUT_SHORT.to_owned()),
+            Err(_) if buffer.len() == LARGEST_BLOCK => return Err(TOO_LARGE.to_owned()),
+            Err(DecompressionError::InsufficientSpace) => room = LARGEST_BLOCK.min(4 * buffer.len()),
         }
     }
-    Err(TOO_LARGE.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use flate2::Compression;
+    use flate2::write::DeflateEncoder;
+
+    use super::*;
+
+    fn deflated(bytes: &[u8]) -> Vec<u8> {
+        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(bytes).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    #[test]
+    fn blocks_of_any_size_and_ratio_share_one_buffer() {
+        let mut buffer = Vec::new();
+        for size in [0, 5, USUAL_BLOCK, USUAL_BLOCK + 1, 20 * USUAL_BLOCK, 7] {
+            let plain: Vec<_> = (0..size).map(|at| (at % 3 + size) as u8).collect();
+            let with_checksum = [deflated(&plain), vec![1, 2, 3]].concat();
+            assert_eq!(inflate(&with_checksum, &mut buffer).unwrap(), plain);
+        }
+    }
+
+    #[test]
+    fn a_stream_that_is_cut_anywhere_is_an_error() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let packed = deflated(&(0..2000).map(|_| random.u8(..9)).collect::<Vec<_>>());
+        for end in 0..packed.len() {
+            assert_eq!(inflate(&packed[..end], &mut Vec::new()), Err(CUT_SHORT.to_owned()), "cut at {end}");
+        }
+    }
 }

@@ -1,5 +1,7 @@
 //! Reading values in place. Each reader takes bytes, and answers with `None` if they end too soon.
 
+use std::mem::discriminant;
+
 use super::schema::{Field, Name, Type};
 
 /// A value of a known type, at the start of `bytes`. A datum is only made from bytes that were skipped over whole, so
@@ -46,13 +48,32 @@ pub(super) fn skip<'a>(kind: &Type, bytes: &'a [u8]) -> Option<&'a [u8]> {
     }
 }
 
-/// Inlined, so that a constant `value` gives a loop of its own.
-#[inline(always)]
-fn skip_pairs<'a>(value: &Type, count: u64, mut bytes: &'a [u8]) -> Option<&'a [u8]> {
-    for _ in 0..count {
-        bytes = skip(value, skip(&Type::Varint, bytes)?)?;
+/// Takes all the varints that end in the next eight bytes at once.
+fn skip_varints(mut count: u64, mut bytes: &[u8]) -> Option<&[u8]> {
+    const ONE_IN_EACH_BYTE: u64 = u64::MAX / 0xff;
+    while count > 0 {
+        let ends = bytes.first_chunk().map_or(0, |word| (!u64::from_le_bytes(*word) >> 7) & ONE_IN_EACH_BYTE);
+        let found = ends.wrapping_mul(ONE_IN_EACH_BYTE) >> 56;
+        (count, bytes) = if (1..=count).contains(&found) {
+            (count - found, &bytes[ends.ilog2() as usize / 8 + 1..])
+        } else {
+            (count - 1, skip(&Type::Varint, bytes)?)
+        };
     }
     Some(bytes)
+}
+
+/// Pairs of a column's id and one of its bounds. The id and the bound's length mostly take a byte each.
+fn skip_bounds(count: u64, bytes: &[u8]) -> Option<&[u8]> {
+    (0..count).try_fold(bytes, |bytes, _| match bytes {
+        [0..0x80, length, rest @ ..] if length & 0x81 == 0 => rest.get(usize::from(length >> 1)..),
+        _ => skip(&Type::Bytes, skip(&Type::Varint, bytes)?),
+    })
+}
+
+#[inline(always)]
+fn is_keyed(fields: &[Field], by_value: &Type) -> bool {
+    matches!(fields, [Field { kind: Type::Varint, .. }, value] if discriminant(&value.kind) == discriminant(by_value))
 }
 
 fn skip_other<'a>(kind: &Type, mut bytes: &'a [u8]) -> Option<&'a [u8]> {
@@ -72,13 +93,8 @@ fn skip_other<'a>(kind: &Type, mut bytes: &'a [u8]) -> Option<&'a [u8]> {
             }
             bytes = match &**item {
                 // Column statistics, which are most of a manifest.
-                Type::Record(fields) if let [Field { kind: Type::Varint, .. }, value] = &fields[..] => {
-                    match &value.kind {
-                        Type::Varint => skip_pairs(&Type::Varint, count, rest)?,
-                        Type::Bytes => skip_pairs(&Type::Bytes, count, rest)?,
-                        other => skip_pairs(other, count, rest)?,
-                    }
-                }
+                Type::Record(fields) if is_keyed(fields, &Type::Varint) => skip_varints(2 * count, rest)?,
+                Type::Record(fields) if is_keyed(fields, &Type::Bytes) => skip_bounds(count, rest)?,
                 _ => (0..count).try_fold(rest, |bytes, _| skip(item, bytes))?,
             };
         },
@@ -224,5 +240,29 @@ impl<'a> Datum<'a> {
                 Some(_) => out.push(1),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Random bytes, so that cut-off, overlong and negative values all occur.
+    #[test]
+    fn statistics_end_where_they_do_when_read_one_by_one() {
+        let (mut random, mut whole) = (fastrand::Rng::with_seed(1), [0, 0]);
+        for _ in 0..20_000 {
+            let (count, continued, even) = (random.u64(..12), random.f32(), random.bool());
+            let byte = |_| (random.u8(..24) & !u8::from(even)) | (u8::from(random.f32() < continued) << 7);
+            let bytes: Vec<_> = (0..count * 9).map(byte).collect();
+            let pairs =
+                |value| (0..count).try_fold(&bytes[..], |bytes, _| skip(value, varint(bytes).map(|(_, rest)| rest)?));
+
+            let fast = [skip_varints(2 * count, &bytes), skip_bounds(count, &bytes)];
+
+            assert_eq!(fast, [pairs(&Type::Varint), pairs(&Type::Bytes)], "{count} pairs in {bytes:?}");
+            whole = [0, 1].map(|kind| whole[kind] + u32::from(count > 1 && fast[kind].is_some()));
+        }
+        assert!(whole.iter().all(|cases| (500..15_000).contains(cases)), "{whole:?}");
     }
 }
