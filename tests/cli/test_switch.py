@@ -60,6 +60,21 @@ def test_a_stop_after_the_commit_prevents_the_deletion_and_a_later_run_finishes_
     assert cloud.files() == cloud.reachable(table)
 
 
+def test_an_empty_folder_stays_between_stop_and_resume(aws, cloud, lakesweep):
+    table = dated.create("folder", aws, cloud)
+    sweep(lakesweep)
+    marker = f"{table.location}/{day(-2):%Y/%m/%d}/"
+    aws.s3.put(marker, b"")
+    lakesweep("stop")
+
+    sweep(lakesweep, status="skipped")
+
+    assert marker in aws.s3.uris(table.location)
+    lakesweep("resume")
+    assert lakesweep("apply", "--yes").code == 0
+    assert marker not in aws.s3.uris(table.location)
+
+
 def test_a_switch_that_cannot_be_read_stops_deletion_and_is_a_failure(aws, cloud, lakesweep):
     table = dated.create("folder", aws, cloud)
     fault = aws.faults.deny("s3:GetObject", match="stop.json")
