@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::skim::without_statistics;
 use crate::rewrite::Mask;
 use crate::storage::Location;
 use crate::{Error, Result};
@@ -38,6 +39,19 @@ pub struct Add {
     pub tags: Option<Value>,
     pub base_row_id: Option<i64>,
     pub default_row_commit_version: Option<i64>,
+}
+
+/// How much is read of an `add`.
+pub trait Detail: DeserializeOwned + Send + 'static {
+    const STATISTICS: bool;
+}
+
+impl Detail for File {
+    const STATISTICS: bool = false;
+}
+
+impl Detail for Add {
+    const STATISTICS: bool = true;
 }
 
 impl Add {
@@ -213,8 +227,14 @@ pub fn lines<A: DeserializeOwned>(bytes: &[u8]) -> impl Iterator<Item = Result<A
     serde_json::Deserializer::from_slice(bytes).into_iter().map(|line| line.map_err(|error| error.to_string()))
 }
 
-impl<A: DeserializeOwned> Commit<A> {
+impl<A: Detail> Commit<A> {
     pub fn parse(bytes: &[u8], modified_ms: i64) -> Result<Self, String> {
+        let skimmed = (!A::STATISTICS).then(|| Self::parse_all(&without_statistics(bytes), modified_ms));
+        // An error names its place in the file as it is stored.
+        skimmed.and_then(Result::ok).map_or_else(|| Self::parse_all(bytes, modified_ms), Ok)
+    }
+
+    fn parse_all(bytes: &[u8], modified_ms: i64) -> Result<Self, String> {
         if bytes.trim_ascii().is_empty() {
             return Err("it is empty, or still being written".to_owned());
         }
@@ -252,6 +272,9 @@ impl<A: DeserializeOwned> Commit<A> {
 
 /// A path in the log is a URI: it is decoded exactly once, and `+` stays `+`.
 pub fn resolve(root: &str, path: &str) -> Result<String> {
+    if memchr::memchr2(b'%', b':', path.as_bytes()).is_none() && !path.starts_with('/') {
+        return Ok([root, "/", path].concat());
+    }
     let decoded =
         percent_decode_str(path).decode_utf8().map_err(|error| Error::unreadable(format!("the path {path}"), error))?;
     let scheme = path
@@ -325,6 +348,7 @@ mod tests {
         let cases = [
             ("p=a%2520b/f+1", "s3://b/t/p=a%20b/f+1"),
             ("t=00:00:00/f", "s3://b/t/t=00:00:00/f"),
+            ("/elsewhere/f", "/elsewhere/f"),
             ("p=é/f", "s3://b/t/p=é/f"),
             ("s3a://b/t/p=a%20b/f", "s3a://b/t/p=a b/f"),
         ];

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt, stream};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::actions::Commit;
+use super::actions::{Commit, Detail};
 use crate::clock::Deadline;
 use crate::storage::{Location, Part, Storage, file_name};
 use crate::workers::decode;
@@ -103,11 +102,7 @@ impl Log {
     }
 }
 
-pub async fn read_commit<A: DeserializeOwned + Send + 'static>(
-    storage: Arc<dyn Storage>,
-    root: &Location,
-    file: &LogFile,
-) -> Result<Commit<A>> {
+pub async fn read_commit<A: Detail>(storage: Arc<dyn Storage>, root: &Location, file: &LogFile) -> Result<Commit<A>> {
     let (at, modified_ms) = (root.join(&file.key), file.modified_ms);
     let read = tokio::spawn(async move {
         let bytes = storage.read(&at).await?;
@@ -117,7 +112,7 @@ pub async fn read_commit<A: DeserializeOwned + Send + 'static>(
 }
 
 /// Reads commits in parallel, and gives them in the order asked for.
-pub fn read_commits<'a, A: DeserializeOwned + Send + 'static>(
+pub fn read_commits<'a, A: Detail>(
     storage: &'a Arc<dyn Storage>,
     root: &'a Location,
     files: Vec<LogFile>,
@@ -126,7 +121,7 @@ pub fn read_commits<'a, A: DeserializeOwned + Send + 'static>(
 }
 
 /// Begins no read but the first after the deadline, and ends early. What was read ahead is still given.
-pub fn read_commits_until<'a, A: DeserializeOwned + Send + 'static>(
+pub fn read_commits_until<'a, A: Detail>(
     storage: &'a Arc<dyn Storage>,
     root: &'a Location,
     files: Vec<LogFile>,

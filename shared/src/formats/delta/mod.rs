@@ -20,6 +20,7 @@ mod quiet;
 mod removed;
 mod rewrite;
 mod rows;
+mod skim;
 mod table;
 mod window;
 
