@@ -19,6 +19,7 @@ from .s3 import S3
 from .wire import FIXTURE_KEY, REGION, SECRET_KEY
 
 _HOME = TOOLS / "opt/trino-server"
+_START_SECONDS = 600
 _JVM_OPTIONS = (
     "-Xmx1G",
     "-XX:TieredStopAtLevel=1",
@@ -50,10 +51,24 @@ class Trino:
             self._process = subprocess.Popen(launcher, env=environment, stdout=log, stderr=log)
 
     def wait_until_ready(self) -> None:
-        while "SERVER STARTED" not in self._log.read_text():
-            if self._process.poll() is not None:
-                raise RuntimeError(f"Trino stopped:\n{self._log.read_text()[-4000:]}")
-            time.sleep(0.5)
+        deadline = time.monotonic() + _START_SECONDS
+        while "SERVER STARTED" not in self._log.read_text() or not self._can_scan():
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"Trino did not start:\n{self._log.read_text()[-4000:]}")
+            time.sleep(0.2)
+
+    def _can_scan(self) -> bool:
+        """Trino takes queries before it knows that its node has the catalogs, which it looks up every five seconds.
+
+        One look finds them all, so a scan of any catalog shows that it has happened.
+        """
+        try:
+            self.sql("SELECT name FROM tpch.tiny.region")
+        except QueryFailure as failure:
+            if str(failure).startswith(("NO_NODES_AVAILABLE", "GENERIC_INTERNAL_ERROR: nodes is empty")):
+                return False
+            raise
+        return True
 
     def sql(self, statement: str) -> list[list[Any]]:
         answer = self._http.post(f"{self._url}/v1/statement", statement.encode()).json()
@@ -102,9 +117,10 @@ def _name(table: Table) -> str:
 
 def _configure(folder: Path, port: int, endpoint: str) -> None:
     (folder / "catalog").mkdir()
-    # With only one plugin, Trino starts in a fraction of the time.
+    # With only these plugins, Trino starts in a fraction of the time.
     (folder / "plugins").mkdir()
-    (folder / "plugins/iceberg").symlink_to(_HOME / "plugin/iceberg")
+    for plugin in ("iceberg", "tpch"):
+        (folder / "plugins" / plugin).symlink_to(_HOME / "plugin" / plugin)
     access = {"region": REGION, "aws-access-key": FIXTURE_KEY, "aws-secret-key": SECRET_KEY}
     files: dict[str, dict[str, object]] = {
         "node.properties": {
@@ -117,6 +133,7 @@ def _configure(folder: Path, port: int, endpoint: str) -> None:
             "discovery.uri": f"http://127.0.0.1:{port}",
             "plugin.dir": folder / "plugins",
         },
+        "catalog/tpch.properties": {"connector.name": "tpch"},
         "catalog/iceberg.properties": {
             "connector.name": "iceberg",
             "iceberg.catalog.type": "glue",
