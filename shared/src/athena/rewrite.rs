@@ -243,8 +243,7 @@ impl Rewriting {
 
     /// Every statement passes the guard anew, and is journalled.
     async fn start(&mut self, ctx: &Context, table: &Table, target: &Target, sql: String) -> Result<Turn> {
-        let approved =
-            target.review(ctx, table, 0, 0)?.ok_or_else(|| Error::Failed("the run has become a dry run".into()))?;
+        let approved = target.review(ctx, table, 0, 0)?.ok_or_else(guard::became_dry_run)?;
         let intent = Spool::new(true).seal(ctx, &approved).await?;
         intent.announce_commit(&ctx.state, &serde_json::json!({"change": {"athena": sql}})).await?;
         let token = format!(

@@ -196,7 +196,7 @@ impl Job {
     async fn start(&mut self, ctx: &Context, table: &Table, terms: &Terms, report: &mut TableReport) -> Result<Turn> {
         let mut target = Target::open(ctx, table, terms, report).await?;
         let proposal = Proposal { cutoffs: vec![target.cutoff], ..Proposal::new(table, &target.table.root) };
-        guard::review(ctx, &proposal)?.ok_or_else(|| Error::Failed("the run has become a dry run".into()))?;
+        guard::review(ctx, &proposal)?.ok_or_else(guard::became_dry_run)?;
         switch::check(&ctx.state).await?;
         let Settings { age_seconds, keep_last } = target.settings;
         let sets = (self.set != Some(target.settings) && !target.is_set()?).then_some(target.settings);

@@ -245,8 +245,7 @@ impl Eraser<'_> {
 
     async fn seal(&mut self, root: &Location, subject: &Subject) -> Result<()> {
         let ctx = self.ctx;
-        let approved = guard::review(ctx, &Proposal::new(self.table, root))?
-            .ok_or_else(|| Error::Failed("the run has become a dry run".into()))?;
+        let approved = guard::review(ctx, &Proposal::new(self.table, root))?.ok_or_else(guard::became_dry_run)?;
         if self.standing.seal.is_none() {
             let version = match Opened::open(ctx, self.table).await? {
                 Opened::Iceberg(table) => table.seal(ctx, &approved, subject).await.map(|()| 0)?,

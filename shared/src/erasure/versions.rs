@@ -29,7 +29,7 @@ pub struct Purge {
 }
 
 fn approve(ctx: &Context, table: &Table, root: &Location) -> Result<Approved> {
-    guard::review(ctx, &Proposal::new(table, root))?.ok_or_else(|| Error::Failed("the run has become a dry run".into()))
+    guard::review(ctx, &Proposal::new(table, root))?.ok_or_else(guard::became_dry_run)
 }
 
 impl Purge {

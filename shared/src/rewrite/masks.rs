@@ -8,9 +8,9 @@ use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use arrow_schema::DataType;
 use roaring::RoaringTreemap;
 
-use super::rows::{Reading, locate};
+use super::rows::Reading;
 use super::{ALIASES, Cells, Input, Scalar, Shape, field, field_id, with_fact};
-use crate::storage::Storage;
+use crate::storage::{Storage, locate};
 use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
 

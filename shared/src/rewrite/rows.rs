@@ -13,7 +13,7 @@ use parquet::arrow::async_reader::ParquetRecordBatchStream;
 use super::calendar::{has_early_time, is_legacy};
 use super::conform::{absent, conform, position};
 use super::{Input, Shape, field_id};
-use crate::storage::{Location, ParquetFile, Storage};
+use crate::storage::{ParquetFile, Storage, locate};
 use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
 
@@ -39,10 +39,6 @@ pub struct Rows {
     is_legacy: bool,
     pub total: u64,
     pub read: u64,
-}
-
-pub fn locate(uri: &str) -> Result<Location> {
-    Ok(Location::parse(uri).ok_or_else(|| Refusal::UnsupportedLocation(uri.to_owned()))?)
 }
 
 impl Reading {

@@ -11,9 +11,8 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::metrics::{Floats, count_floats, leaves};
-use super::rows::locate;
 use super::{Output, UUID, failed, field_id};
-use crate::storage::Storage;
+use crate::storage::{Storage, locate};
 use crate::{Result, clock};
 
 const ROW_GROUP_BYTES: usize = 64 << 20;

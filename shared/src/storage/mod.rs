@@ -25,6 +25,7 @@ pub use self::tiers::{Speed, Thaw, Tiers};
 pub use self::versions::{Marker, Version, VersionPage, Versions};
 use crate::clock::{Deadline, Step};
 use crate::policy::Class;
+use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
 
 /// The most keys that one delete request takes.
@@ -33,6 +34,11 @@ pub const DELETE_BATCH: usize = 1000;
 pub const LARGEST_WHOLE: u64 = 1 << 30;
 const TOO_LARGE: &str = "it is larger than 1 GiB, the most that is read in one piece";
 const PARALLEL_LISTINGS: usize = 32;
+
+/// The place of a file that a table's metadata names. One that is neither on S3 nor on disk refuses the table.
+pub(crate) fn locate(uri: &str) -> Result<Location> {
+    Ok(Location::parse(uri).ok_or_else(|| Refusal::UnsupportedLocation(uri.to_owned()))?)
+}
 
 #[derive(Clone, Debug)]
 pub struct Object {

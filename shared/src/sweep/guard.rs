@@ -82,6 +82,11 @@ pub fn review(ctx: &Context, proposal: &Proposal) -> Result<Option<Approved>> {
     Ok((!ctx.dry_run).then(|| Approved { table: table.name.clone(), root: (*root).clone() }))
 }
 
+/// The error for a change that is under way when [`review`] no longer approves.
+pub(crate) fn became_dry_run() -> Error {
+    Error::Failed("the run has become a dry run".into())
+}
+
 /// Whoever reviewed a plan has seen how much it takes.
 pub fn within_limit(ctx: &Context, bytes: u64, of_bytes: u64) -> bool {
     matches!(ctx.review, Review::Follow(_))

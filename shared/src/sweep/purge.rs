@@ -11,6 +11,7 @@ use super::guard::{self, Approved};
 use super::history::{in_table_log, is_iceberg_metadata};
 use super::journal::{Doomed, Intent, Rules, Spool};
 use super::refusal::Refusal;
+use crate::Result;
 use crate::catalog::{PartitionDefinition, Table};
 use crate::clock::{Deadline, Step};
 use crate::context::Context;
@@ -18,7 +19,6 @@ use crate::dating::Cutoff;
 use crate::report::{Kept, Reason, TableReport, Tally};
 use crate::state::{State, digest};
 use crate::storage::{Location, Object, Page, Part, Visitor};
-use crate::{Error, Result};
 
 /// Where to look, as far as names alone can tell.
 #[derive(Default, Serialize, Deserialize)]
@@ -188,7 +188,7 @@ impl Purge<'_> {
         }
         let Some(approved) = approved else {
             if deleting.is_some() {
-                return Err(Error::Failed("the run has become a dry run".into()));
+                return Err(guard::became_dry_run());
             }
             count.spool.record(self.ctx, &self.table.name, self.root, |_| true);
             if count.old.files > 0 {

@@ -183,7 +183,7 @@ impl Reclaim<'_> {
                     }
                 }
                 Phase::Delete { intent, progress } => {
-                    let approved = approved.ok_or_else(|| Error::Failed("the run has become a dry run".into()))?;
+                    let approved = approved.ok_or_else(guard::became_dry_run)?;
                     // After a pause the table has been opened afresh, and commits made meanwhile are traced here.
                     if self.history.trace(survey, deadline).await? == Step::Continue {
                         return Ok(Step::Continue);

@@ -10,10 +10,10 @@ use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::metadata::{LogEntry, Patch};
-use super::table::{IcebergTable, locate};
+use super::table::IcebergTable;
 use crate::catalog::{Pointer, Swap};
 use crate::context::Context;
-use crate::storage::file_name;
+use crate::storage::{file_name, locate};
 use crate::sweep::journal::Intent;
 use crate::{Error, Result, clock};
 

@@ -11,20 +11,20 @@ use super::change::{Listed, REFERENCED_FILE};
 use super::expiry::{self, Window};
 use super::live::{PARALLEL_READS, list_at};
 use super::manifest::{
-    DATA_FILE, FILE_PATH, LOWER_BOUNDS, MANIFEST_PATH, Manifest, PARTITION, UPPER_BOUNDS, read_files, statistic,
+    DATA_FILE, DELETED_PATH_COLUMN, FILE_PATH, LOWER_BOUNDS, MANIFEST_PATH, Manifest, PARTITION, UPPER_BOUNDS,
+    read_files, statistic,
 };
 use super::rewrite::{Aliases, IcebergRewrite};
-use super::table::{IcebergTable, locate};
+use super::table::IcebergTable;
 use crate::context::Context;
 use crate::erasure::{Column, Due, Finding, Subject};
 use crate::formats::field_path;
 use crate::policy::Snapshots;
 use crate::report::SnapshotKept;
 use crate::rewrite::Scalar;
+use crate::storage::locate;
 use crate::sweep::guard::Approved;
 use crate::{Error, Result};
-
-const DELETED_PATH_COLUMN: i64 = 2_147_483_546;
 
 fn path_to(record: &Value, id: i64) -> Option<Vec<String>> {
     record["fields"].as_array()?.iter().find_map(|field| {

@@ -15,7 +15,7 @@ use super::live::{PARALLEL_READS, list_at};
 use super::manifest;
 use super::metadata::{MAIN, Snapshot, inflate};
 use super::retained::Owner;
-use super::table::{IcebergTable, locate};
+use super::table::IcebergTable;
 use crate::catalog::Table;
 use crate::context::Context;
 use crate::dating::Basis;
@@ -23,6 +23,7 @@ use crate::oversight::audit::calendar::{CENTURY, Calendar, first_hour, instant};
 use crate::oversight::audit::holdings::{End, File, Holdings, KEEP_LAST, Keeper, NO_SNAPSHOTS, Pin, later};
 use crate::policy::{Engine, Terms};
 use crate::report::SnapshotKept;
+use crate::storage::locate;
 use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
 

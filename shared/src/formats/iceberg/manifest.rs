@@ -25,6 +25,9 @@ pub const NULL_COUNTS: Name = Name(110, "null_value_counts");
 pub const LOWER_BOUNDS: Name = Name(125, "lower_bounds");
 pub const UPPER_BOUNDS: Name = Name(128, "upper_bounds");
 
+/// The column of a position delete file that names the data file.
+pub const DELETED_PATH_COLUMN: i64 = 2_147_483_546;
+
 pub const EXISTING: i64 = 0;
 pub const DELETED: i64 = 2;
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::metadata::{DATA_PATHS, MAIN, METADATA_PATH, Metadata, inflate};
 use crate::catalog::{Entry, Pointer, Table};
 use crate::context::Context;
-use crate::storage::Location;
+use crate::storage::{Location, locate};
 use crate::sweep::record::Record;
 use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
@@ -19,10 +19,6 @@ pub struct IcebergTable {
     pub(super) json: Bytes,
     pub(super) metadata: Metadata,
     pub root: Location,
-}
-
-pub(super) fn locate(uri: &str) -> Result<Location> {
-    Ok(Location::parse(uri).ok_or_else(|| Refusal::UnsupportedLocation(uri.to_owned()))?)
 }
 
 impl IcebergTable {

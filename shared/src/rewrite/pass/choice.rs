@@ -14,9 +14,8 @@ use crate::dating::Dated;
 use crate::policy::Class;
 use crate::rewrite::groups::{Candidate, Group, Packing};
 use crate::rewrite::job::Probe;
-use crate::rewrite::rows::locate;
 use crate::rewrite::{Input, Job, Rewritable};
-use crate::storage::Location;
+use crate::storage::{Location, locate};
 use crate::workers::{compute, cores};
 
 const PARALLEL_LOOKS: usize = 32;

@@ -7,14 +7,13 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::list::Listed;
 use crate::formats::iceberg::avro::{Datum, Name};
 use crate::formats::iceberg::manifest::{
-    CONTENT, FILE_PATH, FILE_SIZE, LOWER_BOUNDS, PARTITION, RECORD_COUNT, SEQUENCE, UPPER_BOUNDS, required, statistic,
+    CONTENT, DELETED_PATH_COLUMN, FILE_PATH, FILE_SIZE, LOWER_BOUNDS, PARTITION, RECORD_COUNT, SEQUENCE, UPPER_BOUNDS,
+    required, statistic,
 };
 use crate::formats::iceberg::metadata::Spec;
 
 pub const REFERENCED_FILE: Name = Name(143, "referenced_data_file");
 pub const CONTENT_SIZE: Name = Name(145, "content_size_in_bytes");
-/// The column of a position delete file that names the data file.
-const DELETED_PATH_COLUMN: i64 = 2_147_483_546;
 const EQUALITY_DELETES: i64 = 2;
 
 /// What is kept in memory of a live manifest entry.
