@@ -51,6 +51,11 @@ impl Deadline {
         Self::after(left - (left / 5).min(Duration::from_secs(90)))
     }
 
+    /// This deadline, or one after `duration` if that is sooner.
+    pub fn at_most(self, duration: Duration) -> Self {
+        Self(self.0.into_iter().chain(Self::after(duration).0).min())
+    }
+
     pub fn passed(self) -> bool {
         self.0.is_some_and(|end| Instant::now() >= end)
     }

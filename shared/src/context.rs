@@ -9,9 +9,10 @@ use crate::erasure::Request;
 use crate::policy::Policy;
 use crate::state::State;
 use crate::storage::Storage;
-use crate::sweep::guests::Guests;
+use crate::sweep::lease::Leases;
 use crate::sweep::overlap::Neighbours;
 use crate::sweep::review::Review;
+use crate::sweep::sharing::Sharing;
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -21,7 +22,8 @@ pub struct Context {
     pub catalog: Option<Arc<dyn Catalog>>,
     pub state: State,
     pub neighbours: Arc<Neighbours>,
-    pub guests: Arc<Guests>,
+    pub sharing: Arc<Sharing>,
+    pub leases: Arc<Leases>,
     pub run: String,
     /// The time that every cutoff of the run counts back from.
     pub now: Timestamp,

@@ -2,7 +2,27 @@
 
 use std::fmt::Display;
 
+use parquet::errors::ParquetError;
+
 use crate::sweep::refusal::Refusal;
+
+/// How S3, Glue and the operating system begin their answer.
+const LASTING_CAUSES: [&str; 14] = [
+    "AccessDenied",
+    "AccountProblem",
+    "AllAccessDisabled",
+    "AuthorizationHeaderMalformed",
+    "EntityNotFoundException",
+    "IllegalLocationConstraintException",
+    "InvalidBucketName",
+    "InvalidInputException",
+    "InvalidObjectState",
+    "KMS.DisabledException",
+    "KMS.NotFoundException",
+    "NoSuchBucket",
+    "PermanentRedirect",
+    "Permission denied",
+];
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -43,6 +63,30 @@ impl Error {
 
     pub fn unreadable(file: impl Display, cause: impl Display) -> Self {
         Self::Unreadable { file: file.to_string(), cause: cause.to_string() }
+    }
+
+    /// A failed request stays what it is on its way through the Parquet reader.
+    pub fn of_parquet(file: impl Display, error: ParquetError) -> Self {
+        match error {
+            ParquetError::External(cause) => {
+                cause.downcast().map_or_else(|cause| Self::unreadable(file, cause), |own| *own)
+            }
+            other => Self::unreadable(file, other),
+        }
+    }
+
+    /// Whether the same read is sure to fail again until somebody changes the table, its bucket or our rights.
+    pub fn is_lasting(&self) -> bool {
+        match self {
+            Self::Request { cause, .. } => LASTING_CAUSES.iter().any(|known| cause.starts_with(known)),
+            Self::Unreadable { .. } | Self::Refused(_) | Self::Failed(_) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether the request failed because we lack the right, or the bucket is in another region.
+    pub fn is_denied(&self) -> bool {
+        matches!(self, Self::Request { cause, .. } if self.is_lasting() && !cause.starts_with("NoSuchBucket"))
     }
 
     /// Whether an object could not be read because it is in an offline storage class.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::report::RunReport;
-use crate::storage::{Location, Storage};
+use crate::storage::{Location, Storage, remove_drafts};
 use crate::veil::Veil;
 use crate::{Error, Result};
 
@@ -60,6 +60,10 @@ pub fn run_key(run: &str) -> String {
 
 pub fn report_key(run: &str) -> String {
     format!("runs/{run}/report.json")
+}
+
+pub fn page_key(run: &str) -> String {
+    format!("runs/{run}/report.html")
 }
 
 impl State {
@@ -150,6 +154,17 @@ impl State {
         let mut runs: Vec<_> = folders.iter().map(|folder| folder.trim_end_matches('/').to_owned()).collect();
         runs.sort_by(|a, b| b.cmp(a));
         Ok(runs)
+    }
+
+    /// Only a run that did not come as far as its page can have left any.
+    pub async fn remove_drafts_of_killed_run(&self) {
+        if !self.root.is_local() {
+            return;
+        }
+        let Some(last) = self.runs().await.unwrap_or_default().into_iter().next() else { return };
+        if matches!(self.storage.size(&self.root.join(&page_key(&last))).await, Ok(None)) {
+            remove_drafts(&self.root).await;
+        }
     }
 
     /// `None` while the run is under way, or if it was killed.

@@ -26,15 +26,16 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Answer> {
     let ctx = local::context(super::policy(&args.scope.file.policy).await?).await?;
     let _progress = Progress::start("looking at the lake");
-    let Diagnosis { tables, findings } = doctor::run(&ctx, &Selection(args.scope.tables)).await?;
+    let Diagnosis { tables, findings, warnings } = doctor::run(&ctx, &Selection(args.scope.tables)).await?;
     let (skipped, findings): (Vec<_>, Vec<_>) =
         findings.into_iter().partition(|found| args.skip.contains(&found.check));
 
     let found = if findings.is_empty() { "no findings".to_owned() } else { count(findings.len() as u64, "finding") };
     let left_out = if skipped.is_empty() { String::new() } else { format!(", and {} skipped", skipped.len()) };
     let summary = format!("{} checked: {found}{left_out}", count(tables as u64, "table"));
-    let parts: Vec<_> = findings.iter().map(describe).chain([summary]).collect();
-    let fields = json!({"checked_tables": tables, "findings": findings, "skipped_findings": skipped.len()});
+    let warned = warnings.iter().map(|warning| format!("Warning: {warning}"));
+    let parts: Vec<_> = findings.iter().map(describe).chain(warned).chain([summary]).collect();
+    let fields = json!({"checked_tables": tables, "findings": findings, "skipped_findings": skipped.len(), "warnings": warnings});
     Ok(Answer { ok: findings.is_empty(), ..Answer::plain(printable(&parts.join("\n\n")), fields) })
 }
 

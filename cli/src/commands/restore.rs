@@ -6,7 +6,7 @@ use lakesweep_shared::archive::restore::{Request, Restore};
 use lakesweep_shared::catalog::Table;
 use lakesweep_shared::context::Context;
 use lakesweep_shared::policy::Moment;
-use lakesweep_shared::report::{Status, TableReport, dollars, size};
+use lakesweep_shared::report::{Status, TableReport, count, dollars, size};
 use lakesweep_shared::steps::discover::find_one;
 use lakesweep_shared::steps::local;
 use lakesweep_shared::storage::Thaw;
@@ -95,6 +95,11 @@ fn describe(table: &Table, restore: &Restore) -> String {
         ));
     }
     parts.push(match restore.readable_by {
+        None if restore.other_offline_files > 0 => format!(
+            "No file that was written in this range needs a restore. The policy dates the table only by the age of its files, \
+             so rows of the range may lie in the {} from other times; widen the range, or give `archive` a `column` or `layout`.",
+            count(restore.other_offline_files, "offline file")
+        ),
         None if restore.files.is_empty() => "The range can be read now.".to_owned(),
         None => format!("The range can be read now. With --yes, its copies are renewed for {days} days."),
         Some(time) if restore.tally(Thaw::Archived).files > 0 => {

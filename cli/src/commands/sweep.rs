@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lakesweep_shared::context::Context;
 use lakesweep_shared::policy::Engine;
-use lakesweep_shared::report::{RunReport, Status};
+use lakesweep_shared::report::{RunReport, Status, TableReport};
 use lakesweep_shared::state::{State, versioned};
 use lakesweep_shared::steps::discover::Selection;
 use lakesweep_shared::steps::local::{self, Options};
@@ -59,7 +59,7 @@ fn save_plan(ctx: &Context, report: &mut RunReport, file: &Path) -> Result<()> {
     for table in report.tables.iter_mut().filter(|table| table.status == Status::Ok) {
         let Some(own) = recorded.remove(&table.name) else { continue };
         if let Some(percent) = own.drop_percent {
-            table.note(format!("this takes {percent}% of its bytes, which is above `limits.max_drop_percent`; applying the saved plan approves that"));
+            table.note(format!("this takes {percent}% of its bytes, which is above its `max_drop_percent`; applying the saved plan approves that"));
         }
         tables.insert(table.name.clone(), own);
     }
@@ -83,8 +83,10 @@ pub async fn apply(args: Apply) -> Result<Answer> {
     };
     if !args.yes {
         let plan = sweep(&ctx, &options).await;
-        let acts = |status, engine| status == Status::Ok || (status == Status::Unchanged && engine == Engine::Athena);
-        if !plan.tables.iter().any(|table| acts(table.status, table.engine)) {
+        let acts = |table: &TableReport| {
+            table.is_changed || (table.status == Status::Unchanged && table.engine == Engine::Athena)
+        };
+        if !plan.tables.iter().any(acts) {
             return Ok(answer(&ctx.state, &plan, args.html.as_deref()).await);
         }
         confirm(&render::run(&plan), "Apply this plan? Deleted files cannot be brought back.")?;

@@ -22,6 +22,9 @@ pub struct Args {
     /// Restore what is left, even if some files are gone for good
     #[arg(long)]
     partial: bool,
+    /// Restore even where rows may be doubled, or may have been deleted on purpose since
+    #[arg(long)]
+    force: bool,
     /// Do not ask
     #[arg(short, long)]
     yes: bool,
@@ -29,9 +32,9 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Answer> {
     let ctx = local::context(super::policy(&args.scope.file.policy).await?).await?;
-    let selection = Selection(args.scope.tables);
+    let options = undo::Options { selection: Selection(args.scope.tables), partial: args.partial, force: args.force };
     if args.dry_run || !args.yes {
-        let plan = undo::run(&ctx, &args.run, &selection, args.partial).await?;
+        let plan = undo::run(&ctx, &args.run, &options).await?;
         let restores = plan
             .tables
             .iter()
@@ -42,5 +45,5 @@ pub async fn run(args: Args) -> Result<Answer> {
         }
         confirm(&render::run(&plan), "Bring this back?")?;
     }
-    Ok(Answer::of(&undo::run(&Context { dry_run: false, ..ctx }, &args.run, &selection, args.partial).await?))
+    Ok(Answer::of(&undo::run(&Context { dry_run: false, ..ctx }, &args.run, &options).await?))
 }

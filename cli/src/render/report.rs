@@ -1,8 +1,8 @@
 //! A plan or a finished run: one line a table, then what goes, what stays, and why.
 
-use lakesweep_shared::report::{RunReport, Status, TableReport, Tally, count, dollars, grouped, size};
+use lakesweep_shared::report::{Reason, RunReport, Status, TableReport, Tally, count, dollars, grouped, size};
 
-use super::{columns, heading, printable};
+use super::{columns, files, heading, printable};
 
 const NAMED_IGNORED: usize = 5;
 
@@ -25,6 +25,9 @@ pub fn run(report: &RunReport) -> String {
         let names: Vec<_> = names.chain((more > 0).then(|| format!("{more} more"))).collect();
         parts.push(format!("No section of the policy applies to: {}", names.join(", ")));
     }
+    if report.dry_run && report.tables.iter().any(|table| table.deleted.keys().any(|why| *why != Reason::Aged)) {
+        parts.push("The deletion of expired history and orphans cannot be undone.".to_owned());
+    }
     parts.extend(report.warnings.iter().map(|warning| format!("Warning: {warning}")));
     let cost = &report.cost;
     if !cost.requests.is_empty() {
@@ -46,6 +49,23 @@ pub fn run(report: &RunReport) -> String {
     printable(&parts.join("\n\n"))
 }
 
+/// What happens to data that readers see. Only files that are deleted count under FILES and BYTES.
+fn live_data(table: &TableReport) -> String {
+    let aged = table.deleted.get(&Reason::Aged).copied().unwrap_or_default();
+    let dropped = Tally { files: table.dropped_files, bytes: table.dropped_bytes };
+    let rewrite = table.rewrite.unwrap_or_default();
+    let rewritten = Tally { files: rewrite.rewritten_files, bytes: rewrite.rewritten_bytes };
+    let for_good = if table.permanent { " for good" } else { "" };
+    let parts = [
+        (aged.files, format!("delete {}{for_good}", files(aged))),
+        (dropped.files, format!("drop {}", files(dropped))),
+        (table.dropped_partitions, format!("drop {}", count(table.dropped_partitions, "partition"))),
+        (rewrite.deleted_rows, format!("drop {}", count(rewrite.deleted_rows, "row"))),
+        (rewritten.files, format!("rewrite {}{}", files(rewritten), if aged.files == 0 { for_good } else { "" })),
+    ];
+    parts.into_iter().filter(|(number, _)| *number > 0).map(|(_, text)| text).collect::<Vec<_>>().join(", ")
+}
+
 fn overview(report: &RunReport) -> String {
     let row = |table: &TableReport| {
         vec![
@@ -56,10 +76,13 @@ fn overview(report: &RunReport) -> String {
             grouped(table.deleted_files),
             size(table.deleted_bytes),
             dollars(table.dollars_per_month),
+            live_data(table),
         ]
     };
-    let heading = heading(&["TABLE", "FORMAT", "STATUS", "SNAPSHOTS", "FILES", "BYTES", "A MONTH"]);
-    columns([heading].into_iter().chain(report.tables.iter().map(row)), 3..7)
+    let rows: Vec<_> = report.tables.iter().map(row).collect();
+    let last = if rows.iter().all(|row| row[7].is_empty()) { "" } else { "LIVE DATA" };
+    let heading = heading(&["TABLE", "FORMAT", "STATUS", "SNAPSHOTS", "FILES", "BYTES", "A MONTH", last]);
+    columns([heading].into_iter().chain(rows), 3..7)
 }
 
 fn details(table: &TableReport, dry_run: bool) -> String {
@@ -69,10 +92,11 @@ fn details(table: &TableReport, dry_run: bool) -> String {
     let gone =
         table.deleted.iter().map(|(why, tally)| row(if dry_run { "goes" } else { "gone" }, tally, why.describe()));
     let kept = table.kept.iter().map(|(why, tally)| row("stays", tally, why.describe()));
+    let lent = table.kept_for.iter().map(|(other, tally)| row("stays", tally, &format!("{other} needs them")));
     let dropped =
         Some(Tally { files: table.dropped_files, bytes: table.dropped_bytes }).filter(|tally| tally.files > 0);
     let dropped = dropped.map(|tally| row("drop", &tally, "aged out of the table; deleted when their history expires"));
-    let rows: Vec<_> = gone.chain(dropped).chain(kept).collect();
+    let rows: Vec<_> = gone.chain(dropped).chain(kept).chain(lent).collect();
 
     let mut lines = vec![table.name.clone()];
     lines.extend(table.reason.iter().map(|reason| format!("  {}: {reason}", table.status.name())));
@@ -99,7 +123,7 @@ fn details(table: &TableReport, dry_run: bool) -> String {
 mod tests {
     use lakesweep_shared::Error;
     use lakesweep_shared::catalog::Kind;
-    use lakesweep_shared::report::{Kept, Reason, SnapshotKept};
+    use lakesweep_shared::report::{Kept, SnapshotKept};
 
     use super::*;
 

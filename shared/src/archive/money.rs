@@ -61,7 +61,8 @@ pub fn restore_cost(policy: &Policy, class: Class, tally: Tally, days: u16) -> f
 
 /// The longest that S3 says a restore takes. `None` for a speed that the class lacks.
 pub fn restore_minutes(class: Class, speed: Speed) -> Option<i64> {
-    match (class == Class::DeepArchive, speed) {
+    // Intelligent-Tiering is taken to be in the deeper of its two archive tiers.
+    match (matches!(class, Class::DeepArchive | Class::IntelligentTiering), speed) {
         (false, Speed::Expedited) => Some(5),
         (false, Speed::Standard) => Some(5 * 60),
         (false, Speed::Bulk) | (true, Speed::Standard) => Some(12 * 60),

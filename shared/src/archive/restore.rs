@@ -5,13 +5,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::money;
-use super::source::Source;
+use super::source::{Elsewhere, Source};
 use crate::catalog::{HiveTable, Table};
 use crate::context::Context;
 use crate::dating::{Basis, Cutoff, Dated, Question};
 use crate::policy::Class;
 use crate::report::{Tally, count, rounded};
-use crate::storage::{Location, Object, Speed, Thaw};
+use crate::storage::{Location, Object, Offline, Speed, Thaw};
 use crate::{Error, Result, clock};
 
 const PARALLEL_FILES: usize = 64;
@@ -43,31 +43,60 @@ pub struct Restore {
     pub dollars: f64,
     /// The latest that S3 should take. `None` when the range can be read now.
     pub readable_by: Option<Timestamp>,
+    /// Where the range is one of creation times: the offline files from other times, whose rows may be of any date.
+    pub other_offline_files: u64,
     pub note: Option<&'static str>,
+}
+
+/// What the policy dates the table's files by. A column or a layout comes before their age.
+fn basis(ctx: &Context, table: &Table) -> Option<Basis> {
+    let terms = ctx.policy.terms(table);
+    let bases = terms.archive.map(|archive| archive.basis()).into_iter().chain(terms.retention.map(|own| own.basis()));
+    bases.min_by_key(|basis| matches!(basis, Basis::Modified))
+}
+
+/// The files that may be offline and may hold rows of the range. Where only their age dates them, also how many of
+/// another age are offline.
+async fn candidates(ctx: &Context, table: &Table, source: &Source, request: Request) -> Result<(Vec<Location>, u64)> {
+    let basis = basis(ctx, table);
+    let ask = |basis: &Basis| {
+        [request.from, request.until]
+            .map(|edge| Question { basis: basis.clone(), cutoff: Cutoff::new(edge, &ctx.policy.timezone) })
+    };
+    let questions: Vec<_> = basis.iter().flat_map(ask).collect();
+    let may_hold = |answers: &[Dated]| !matches!(answers, [Dated::Old, _] | [_, Dated::Recent]);
+    let may_be_offline =
+        |object: &Object| object.class.is_some_and(|class| class.is_offline() || class == Class::IntelligentTiering);
+    let (mut keys, mut others) = (Vec::new(), 0);
+    let mut visit = |object: Object, answers: Option<&[Dated]>| match answers {
+        Some(answers) if may_hold(answers) && may_be_offline(&object) => keys.push(source.root().join(&object.key)),
+        Some(_) => others += u64::from(object.class.is_some_and(Class::is_offline)),
+        None => {}
+    };
+    let elsewhere = source.data_files(ctx, table, &questions, &mut visit).await?;
+    for Elsewhere { uri, .. } in elsewhere.into_iter().filter(|place| may_hold(&place.answers)) {
+        let Some(place) = Location::parse(&uri).filter(|place| !place.is_local()) else { continue };
+        if matches!(source, Source::Hive(_)) {
+            let objects = ctx.storage.children(&place, "").await?.objects;
+            keys.extend(objects.iter().filter(|object| may_be_offline(object)).map(|object| place.join(&object.key)));
+        } else {
+            keys.push(place);
+        }
+    }
+    Ok((keys, if matches!(basis, Some(Basis::Modified)) { others } else { 0 }))
 }
 
 impl Restore {
     pub async fn plan(ctx: &Context, table: &Table, request: Request) -> Result<Self> {
-        let (source, terms) = (Source::open(ctx, table).await?, ctx.policy.terms(table));
+        let source = Source::open(ctx, table).await?;
         let tiers = source.tiers(ctx)?;
-        let by_retention = || terms.retention.as_ref().map(|retention| retention.basis());
-        let basis =
-            terms.archive.as_ref().map(|archive| archive.basis()).filter(|basis| !matches!(basis, Basis::Modified));
-        let basis = basis.or_else(by_retention).unwrap_or(Basis::Modified);
-        let questions = [request.from, request.until]
-            .map(|edge| Question { basis: basis.clone(), cutoff: Cutoff::new(edge, &ctx.policy.timezone) });
-        let mut needed = Vec::new();
-        let mut visit = |object: Object, answers: &[Dated]| {
-            let class = object
-                .class
-                .filter(|class| class.is_offline() && answers[0] != Dated::Old && answers[1] != Dated::Recent);
-            needed.extend(class.map(|class| (source.root().join(&object.key), object.size, class)));
+        let (candidates, other_offline_files) = candidates(ctx, table, &source, request).await?;
+        let look = |key: Location| async move {
+            let offline = tiers.offline(&key).await?;
+            Ok::<_, Error>(offline.map(|Offline { class, size, state }| File { key, size, class, state }))
         };
-        source.data_files(ctx, table, &questions, &mut visit).await?;
-        let look = |(key, size, class)| async move {
-            Ok::<_, Error>(File { state: tiers.thaw(&key).await?, key, size, class })
-        };
-        let mut files: Vec<_> = stream::iter(needed).map(look).buffer_unordered(PARALLEL_FILES).try_collect().await?;
+        let looks = stream::iter(candidates).map(look).buffer_unordered(PARALLEL_FILES);
+        let mut files: Vec<_> = looks.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
         files.sort_by(|a, b| a.key.key().cmp(b.key.key()));
 
         let (mut dollars, mut minutes) = (0.0, None);
@@ -87,7 +116,7 @@ impl Restore {
         let note = skips.then_some(
             "Athena skips restored files until the table has the property read_restored_glacier_objects=true.",
         );
-        Ok(Self { note, request, files, dollars: rounded(dollars), readable_by })
+        Ok(Self { note, request, files, dollars: rounded(dollars), readable_by, other_offline_files })
     }
 
     pub fn tally(&self, state: Thaw) -> Tally {
@@ -101,7 +130,8 @@ impl Restore {
         let tiers = ctx.storage.tiers().ok_or_else(|| Error::Failed("this storage has no archive".into()))?;
         let Request { days, speed, .. } = self.request;
         let ask = async |file: &mut File| {
-            tiers.restore(&file.key, days, speed).await?;
+            // Intelligent-Tiering moves the object itself back, and takes no days.
+            tiers.restore(&file.key, (file.class != Class::IntelligentTiering).then_some(days), speed).await?;
             file.state = if file.state == Thaw::Readable { Thaw::Readable } else { Thaw::Restoring };
             Ok::<_, Error>(())
         };

@@ -35,7 +35,15 @@ enum Known {
     Everything,
 }
 
-type Visit<'a> = &'a mut (dyn FnMut(Object, &[Dated]) + Send);
+/// An object that is no live data file has no answers.
+type Visit<'a> = &'a mut (dyn FnMut(Object, Option<&[Dated]>) + Send);
+
+/// A live data file, or a Hive partition, outside the table's location.
+pub struct Elsewhere {
+    pub uri: String,
+    /// To the questions that go by columns.
+    pub answers: Vec<Dated>,
+}
 
 struct Matcher<'a> {
     root: &'a Location,
@@ -60,13 +68,16 @@ impl Visitor for Matcher<'_> {
                 }
                 Known::Everything => Some(&[][..]),
             };
-            let Some(by_column) = by_column else { continue };
-            let mut by_column = by_column.iter().copied();
+            let Some(by_column) = by_column else {
+                (self.visit)(object, None);
+                continue;
+            };
+            let mut by_column = by_column.iter().map(|dated| dated.trusting_bounds());
             let answer = |question: &Question| {
                 question.of_object(&object).or_else(|| by_column.next()).unwrap_or(Dated::Unknown)
             };
             let answers: Vec<_> = self.questions.iter().map(answer).collect();
-            (self.visit)(object, &answers);
+            (self.visit)(object, Some(&answers));
         }
         Ok(())
     }
@@ -97,12 +108,11 @@ impl Source {
         Ok(tiers.ok_or_else(|| Refusal::Forbidden("it is on local disk, and only S3 has storage classes".into()))?)
     }
 
-    /// Holds do not apply, since nothing is deleted. Another table's files must still not be touched.
     pub async fn review(&self, ctx: &Context, table: &Table) -> Result<Option<Approved>> {
-        let approved = guard::review(ctx, &Proposal { deletes: false, ..Proposal::new(table, self.root()) })?;
+        let approved = guard::review(ctx, &Proposal::new(table, self.root()))?;
         if matches!(self, Self::Hive(_) | Self::Folder(_)) {
             guard::check_not_in_table(ctx, self.root()).await?;
-            ctx.guests.check(ctx, &table.name, self.root()).await?;
+            ctx.sharing.check_no_writer(ctx, &table.name, self.root()).await?;
         }
         Ok(approved)
     }
@@ -121,14 +131,14 @@ impl Source {
         })
     }
 
-    /// Visits each live data file that lies in the table's location. Answers with the number of files, or Hive partitions, that do not.
+    /// Visits each object in the table's location, and answers with what of the table lies elsewhere.
     pub async fn data_files(
         &self,
         ctx: &Context,
         table: &Table,
         questions: &[Question],
         visit: Visit<'_>,
-    ) -> Result<u64> {
+    ) -> Result<Vec<Elsewhere>> {
         let (root, mut questions) = (self.root(), questions.to_vec());
         if let Self::Hive(hive) = self {
             for question in questions.iter_mut().filter(|question| question.is_by_column()) {
@@ -136,10 +146,10 @@ impl Source {
             }
         }
         let by_column: Vec<_> = questions.iter().filter(|question| question.is_by_column()).cloned().collect();
-        let (mut files, mut outside) = (HashMap::new(), 0);
+        let (mut files, mut outside) = (HashMap::new(), Vec::new());
         let mut note = |uri: &str, answers| match root.relative(uri) {
             Some(key) => drop(files.insert(xxh3_128(key.as_bytes()), answers)),
-            None => outside += 1,
+            None => outside.push(Elsewhere { uri: uri.to_owned(), answers }),
         };
         let known = match self {
             Self::Iceberg(table) => table.data_files(ctx, &by_column, &mut note).await.map(|()| Known::Files(files))?,
@@ -155,7 +165,10 @@ impl Source {
                 for partition in &partitions {
                     let answers = dates.iter().map(|dates| dates.judge(partition));
                     let Some(folder) = partition.folder_in(root) else {
-                        outside += 1;
+                        outside.push(Elsewhere {
+                            uri: partition.location.clone().unwrap_or_default(),
+                            answers: answers.collect(),
+                        });
                         continue;
                     };
                     // A folder that two partitions share is only as old as the younger.

@@ -1,13 +1,14 @@
 //! The `archive` section for one table: sorts its files into tiers, prices the move, and tags what is due.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use jiff::SignedDuration;
 
+use super::ledger::{Ledger, object_id};
 use super::money::{self, SMALLEST_MOVED};
 use super::source::Source;
-use super::tagging::{self, Ledger, Retag, object_id};
-use super::view;
+use super::tagging::{Retag, Retagging};
+use super::{view, withdrawal};
 use crate::Result;
 use crate::catalog::Table;
 use crate::clock::{Deadline, Step};
@@ -17,10 +18,10 @@ use crate::formats::delta::DeltaTable;
 use crate::policy::{Age, Archive, Class, DAY_MS, DayEdge, Terms};
 use crate::report::{ArchiveReport, TableReport, Tally, count};
 use crate::storage::Object;
+use crate::sweep::guard;
+use crate::sweep::sharing::Lent;
 
 const TIME_UNTIL_ARCHIVED: &str = "delta.timeUntilArchived";
-/// A larger backlog is tagged in several passes, so that its keys need not all be in memory.
-const MOST_AT_ONCE: usize = 1_000_000;
 /// No class has a longer minimum than this many months.
 const MONTHS_AHEAD: i64 = 6;
 
@@ -30,9 +31,10 @@ struct Sorting<'a> {
     ctx: &'a Context,
     archive: &'a Archive,
     before: &'a Ledger,
-    ledger: Ledger,
-    due: Vec<Retag>,
-    more: bool,
+    lent: Lent,
+    retagging: Retagging,
+    /// The files that stay online for the sake of another table.
+    kept_for: BTreeMap<String, Tally>,
     report: ArchiveReport,
     /// Files whose data is due for an offline tier, though the objects are younger than that.
     rewritten: HashSet<String>,
@@ -60,19 +62,32 @@ fn questions(ctx: &Context, terms: &Terms, archive: &Archive) -> Vec<Question> {
 }
 
 impl Sorting<'_> {
-    fn visit(&mut self, object: Object, answers: &[Dated]) {
+    /// The coldest tier that the file is due for, and that leaves it readable if another table needs it.
+    fn tier(&mut self, object: &Object, by_tier: &[Dated]) -> Option<Class> {
+        let due = self.archive.tiers.iter().zip(by_tier).filter(|(_, dated)| **dated == Dated::Old);
+        let mut classes = due.map(|(tier, _)| tier.class).rev();
+        let coldest = classes.next()?;
+        let is_online = !object.class.is_some_and(Class::is_offline);
+        match self.lent.borrower_of(&object.key) {
+            Some(borrower) if coldest.is_offline() && is_online => {
+                *self.kept_for.entry(borrower.to_owned()).or_default() += Tally::one(object.size);
+                classes.find(|class| !class.is_offline())
+            }
+            _ => Some(coldest),
+        }
+    }
+
+    fn visit(&mut self, object: Object, answers: Option<&[Dated]>) {
+        // A file that has left the table keeps its tag, which must still be known if it is to be taken back.
+        let (id, tagged) = (object_id(&object), self.before.get(object_id(&object)));
+        self.retagging.ledger.set(id, tagged);
+        let Some(answers) = answers else { return };
         let (by_tier, rest) = answers.split_at(self.archive.tiers.len());
         // In a real run, retention has been here first.
         if self.ctx.dry_run && rest.get(1) == Some(&Dated::Old) {
             return;
         }
-        let tier = self
-            .archive
-            .tiers
-            .iter()
-            .zip(by_tier)
-            .rfind(|(_, dated)| **dated == Dated::Old)
-            .map(|(tier, _)| tier.class);
+        let tier = self.tier(&object, by_tier);
         let (file, current) = (Tally::one(object.size), object.class.unwrap_or(Class::Standard));
         *self.report.classes.entry(current).or_default() += file;
         if current.is_offline() && !tier.is_some_and(Class::is_offline) {
@@ -103,11 +118,8 @@ impl Sorting<'_> {
             (false, true) if self.archive.first_offline().is_some() => self.report.old_objects_with_recent_data += 1,
             _ => {}
         }
-        let (id, tagged) = (object_id(&object), self.before.get(object_id(&object)));
-        self.ledger.set(id, tagged);
         if tagged != tier {
-            self.more |= self.due.len() == MOST_AT_ONCE;
-            self.due.extend((!self.more).then_some(Retag { key: object.key, id, class: tier }));
+            self.retagging.add(Retag { key: object.key, id, class: tier });
         }
     }
 }
@@ -121,9 +133,17 @@ fn archived_after(table: &DeltaTable, archive: &Archive) -> Option<String> {
 
 pub async fn run(ctx: &Context, table: &Table, report: &mut TableReport, deadline: Deadline) -> Result<Step> {
     let terms = ctx.policy.terms(table);
-    let Some(archive) = terms.archive.as_deref() else { return Ok(Step::Done(())) };
+    let hold = guard::check_hold(ctx, table, None);
+    let (Some(archive), Ok(())) = (terms.archive.as_deref(), &hold) else {
+        // Held data must stay readable, and a tag that is left would still send it offline.
+        let step = withdrawal::run(ctx, table, report, deadline).await?;
+        return if step == Step::Continue { Ok(step) } else { hold.map(Step::Done) };
+    };
     let source = Source::open(ctx, table).await?;
-    let tiers = source.tiers(ctx)?;
+    source.tiers(ctx)?;
+    let Step::Done(lent) = ctx.sharing.survey(ctx, &table.name, source.root(), deadline).await? else {
+        return Ok(Step::Continue);
+    };
     let approved = source.review(ctx, table).await?;
     let delta = if let Source::Delta(delta) = &source { Some(&**delta) } else { None };
     let property = delta.and_then(|delta| Some((delta, archived_after(delta, archive)?)));
@@ -134,16 +154,17 @@ pub async fn run(ctx: &Context, table: &Table, report: &mut TableReport, deadlin
         ctx,
         archive,
         before: &before,
-        ledger: Ledger::default(),
-        due: Vec::new(),
-        more: false,
+        lent,
+        retagging: Retagging::default(),
+        kept_for: BTreeMap::new(),
         report: report.archive.take().map(ArchiveReport::carry_counts).unwrap_or_default(),
         rewritten: HashSet::new(),
         oldest_rewritten_ms: i64::MAX,
     };
     let outside =
-        source.data_files(ctx, table, &questions, &mut |object, answers| sorting.visit(object, answers)).await?;
-    let Sorting { mut ledger, due, more, report: mut found, rewritten, oldest_rewritten_ms, .. } = sorting;
+        source.data_files(ctx, table, &questions, &mut |object, answers| sorting.visit(object, answers)).await?.len()
+            as u64;
+    let Sorting { retagging, kept_for, report: mut found, rewritten, oldest_rewritten_ms, .. } = sorting;
     found.money.finish();
     found.offline_before = archive
         .tiers
@@ -165,6 +186,7 @@ pub async fn run(ctx: &Context, table: &Table, report: &mut TableReport, deadlin
         report.note("Athena skips a Hive table's offline files without an error, so old rows will seem to be missing");
     }
     report.archive = Some(found);
+    report.kept_for = kept_for;
 
     // Queries are steered away from cold files before any file is sent there.
     if let Some(wanted) = archive.view.as_ref().filter(|_| table.entry.is_some()) {
@@ -177,20 +199,5 @@ pub async fn run(ctx: &Context, table: &Table, report: &mut TableReport, deadlin
         report.note(format!("{TIME_UNTIL_ARCHIVED} becomes {value}"));
         report.changed();
     }
-    let found = report.archive.get_or_insert_default();
-    let step = match &approved {
-        Some(approved) => tagging::apply(tiers, approved, due, &mut ledger, found, deadline).await,
-        None => {
-            found.tagged_files = due.iter().filter(|file| file.class.is_some()).count() as u64;
-            found.untagged_files = due.len() as u64 - found.tagged_files;
-            Ok(Step::Done(()))
-        }
-    };
-    if found.tagged_files + found.untagged_files > 0 {
-        report.changed();
-    }
-    if approved.is_some() && ledger != before {
-        ledger.save(&ctx.state, source.root()).await?;
-    }
-    step.map(|step| if more && approved.is_some() { Step::Continue } else { step })
+    retagging.apply(ctx, (table, approved.as_ref()), &before, report, deadline).await
 }

@@ -1,15 +1,14 @@
-//! Puts the tags on, and remembers them, so that a settled table costs no request per file.
-
-use std::collections::HashMap;
+//! Puts the tags on, and takes them off.
 
 use futures::{StreamExt, stream};
-use xxhash_rust::xxh3::xxh3_64;
 
+use super::ledger::{Ledger, UNCERTAIN};
+use crate::catalog::Table;
 use crate::clock::{Deadline, Step};
+use crate::context::Context;
 use crate::policy::Class;
-use crate::report::{ArchiveReport, count};
-use crate::state::{State, VERSION, digest};
-use crate::storage::{Location, Object, Tiers};
+use crate::report::{TableReport, count};
+use crate::storage::{Location, Tiers};
 use crate::sweep::guard::Approved;
 use crate::{Error, Result};
 
@@ -17,54 +16,15 @@ use crate::{Error, Result};
 pub const TAG: &str = "lakesweep-tier";
 const MOST_TAGS: usize = 10;
 const PARALLEL_FILES: usize = 64;
+/// The stop switch and the lease are looked at after so many.
+const FILES_BETWEEN_CHECKS: usize = 1000;
+/// A larger backlog is tagged in several passes, so that its keys need not all be in memory.
+const MOST_AT_ONCE: usize = 1_000_000;
 /// So many failures with no success between them mean a missing permission, not bad luck.
 const HOPELESS: u64 = 200;
 
-/// The tag that each object was given. Stored as a version byte, then a hash and a class for each.
-#[derive(Default, PartialEq, Eq)]
-pub struct Ledger(HashMap<u64, Class>);
-
-/// An object that is written again loses its tags, so its version is part of what it is known by.
-pub fn object_id(object: &Object) -> u64 {
-    xxh3_64(format!("{}\n{}\n{}", object.key, object.version(), object.modified_ms).as_bytes())
-}
-
-impl Ledger {
-    fn location(state: &State, root: &Location) -> Location {
-        state.root.join(&format!("tables/{}.tiers", digest(&[&root.to_string()])))
-    }
-
-    pub async fn load(state: &State, root: &Location) -> Result<Self> {
-        let at = Self::location(state, root);
-        let Some(bytes) = state.storage().get(&at, None).await? else { return Ok(Self::default()) };
-        let entries = bytes
-            .strip_prefix(&[VERSION as u8])
-            .ok_or_else(|| Error::unreadable(&at, "a newer lakesweep wrote it; upgrade"))?;
-        let entry = |&[id @ .., class]: &[u8; 9]| Some((u64::from_le_bytes(id), *Class::ALL.get(usize::from(class))?));
-        Ok(Self(entries.as_chunks().0.iter().filter_map(entry).collect()))
-    }
-
-    pub async fn save(&self, state: &State, root: &Location) -> Result<()> {
-        let entries = self.0.iter().flat_map(|(id, class)| id.to_le_bytes().into_iter().chain([*class as u8]));
-        state
-            .storage()
-            .write(&Self::location(state, root), [VERSION as u8].into_iter().chain(entries).collect::<Vec<_>>())
-            .await
-    }
-
-    pub fn get(&self, id: u64) -> Option<Class> {
-        self.0.get(&id).copied()
-    }
-
-    pub fn set(&mut self, id: u64, class: Option<Class>) {
-        match class {
-            Some(class) => self.0.insert(id, class),
-            None => self.0.remove(&id),
-        };
-    }
-}
-
 /// A tag to put on, change or, with no class, take off.
+#[derive(Clone)]
 pub struct Retag {
     pub key: String,
     pub id: u64,
@@ -87,42 +47,119 @@ async fn retag(tiers: &dyn Tiers, at: &Location, class: Option<Class>) -> Result
     tiers.set_tags(at, tags).await
 }
 
-pub async fn apply(
-    tiers: &dyn Tiers,
-    approved: &Approved,
+/// The tags of one table that are to change.
+#[derive(Default)]
+pub struct Retagging {
+    /// What the objects have now.
+    pub ledger: Ledger,
     due: Vec<Retag>,
-    ledger: &mut Ledger,
-    report: &mut ArchiveReport,
-    deadline: Deadline,
-) -> Result<Step> {
-    let (total, mut done, mut failures, mut in_a_row, mut first_error) = (due.len(), 0, 0, 0, None);
-    let started = due.into_iter().enumerate().take_while(|(index, _)| *index < PARALLEL_FILES || !deadline.passed());
-    let send = |(_, file): (usize, Retag)| async move {
-        (retag(tiers, &approved.root().join(&file.key), file.class).await, file)
-    };
-    let mut results = stream::iter(started.fuse()).map(send).buffer_unordered(PARALLEL_FILES).boxed();
-    while in_a_row < HOPELESS
-        && let Some((result, file)) = results.next().await
-    {
-        done += 1;
-        match result {
-            Ok(changed) => {
-                ledger.set(file.id, file.class);
-                *(if file.class.is_some() { &mut report.tagged_files } else { &mut report.untagged_files }) +=
-                    u64::from(changed);
-                in_a_row = 0;
-            }
-            Err(error) => {
-                (failures, in_a_row) = (failures + 1, in_a_row + 1);
-                first_error.get_or_insert(error);
-            }
+    /// Whether another pass is needed for the rest.
+    is_partial: bool,
+}
+
+#[derive(Default)]
+struct Failures {
+    total: u64,
+    in_a_row: u64,
+    first: Option<Error>,
+}
+
+impl Retagging {
+    pub fn add(&mut self, file: Retag) {
+        self.is_partial |= self.due.len() == MOST_AT_ONCE;
+        if !self.is_partial {
+            self.due.push(file);
         }
     }
-    match first_error {
-        // Going on is of use only while some files succeed.
-        Some(error) if done == total || failures == done as u64 || in_a_row == HOPELESS => {
-            Err(Error::Failed(format!("{} could not be tagged: {error}", count(failures, "file"))))
+
+    /// Changes the tags or, with no approval, counts them. `saved` is the ledger that `state` has.
+    pub async fn apply(
+        mut self,
+        ctx: &Context,
+        (table, approved): (&Table, Option<&Approved>),
+        saved: &Ledger,
+        report: &mut TableReport,
+        deadline: Deadline,
+    ) -> Result<Step> {
+        let Some(approved) = approved else {
+            self.due.iter().for_each(|file| count_one(report, file));
+            return Ok(Step::Done(()));
+        };
+        if self.due.is_empty() && self.ledger == *saved {
+            return Ok(Step::Done(()));
         }
-        _ => Ok(if done < total { Step::Continue } else { Step::Done(()) }),
+        if !self.due.is_empty() {
+            approved.confirm(ctx).await?;
+            // Written first, so that the tags of a run that is killed can be found and taken back.
+            let mut ahead = self.ledger.clone();
+            self.due.iter().for_each(|file| ahead.set(file.id, Some(UNCERTAIN)));
+            ahead.save(&ctx.state, table, approved.root()).await?;
+        }
+        let step = self.send(ctx, approved, report, deadline).await;
+        self.ledger.save(&ctx.state, table, approved.root()).await?;
+        step.map(|step| if self.is_partial { Step::Continue } else { step })
     }
+
+    async fn send(
+        &mut self,
+        ctx: &Context,
+        approved: &Approved,
+        report: &mut TableReport,
+        deadline: Deadline,
+    ) -> Result<Step> {
+        let tiers = ctx.storage.tiers().ok_or_else(|| Error::Failed("this storage has no archive".into()))?;
+        let (mut done, mut failures) = (0, Failures::default());
+        for wave in self.due.chunks(FILES_BETWEEN_CHECKS) {
+            if done > 0 {
+                if deadline.passed() || failures.in_a_row >= HOPELESS {
+                    break;
+                }
+                approved.confirm(ctx).await?;
+            }
+            wave.iter().for_each(|file| self.ledger.set(file.id, Some(UNCERTAIN)));
+            let started =
+                wave.iter().enumerate().take_while(|(index, _)| *index < PARALLEL_FILES || !deadline.passed());
+            let send = async |(_, file): (usize, &Retag)| {
+                (retag(tiers, &approved.root().join(&file.key), file.class).await, file.clone())
+            };
+            let mut results = stream::iter(started.fuse()).map(send).buffer_unordered(PARALLEL_FILES).boxed_local();
+            while failures.in_a_row < HOPELESS
+                && let Some((result, file)) = results.next().await
+            {
+                done += 1;
+                match result {
+                    Ok(changed) => {
+                        self.ledger.set(file.id, file.class);
+                        failures.in_a_row = 0;
+                        if changed {
+                            count_one(report, &file);
+                        }
+                    }
+                    Err(error) => {
+                        failures.total += 1;
+                        failures.in_a_row += 1;
+                        failures.first.get_or_insert(error);
+                    }
+                }
+            }
+        }
+        let is_finished = done == self.due.len();
+        match failures.first {
+            // Going on is of use only while some files succeed.
+            Some(error) if is_finished || failures.total == done as u64 || failures.in_a_row >= HOPELESS => {
+                Err(Error::Failed(format!("{} could not be tagged: {error}", count(failures.total, "file"))))
+            }
+            _ => Ok(if is_finished { Step::Done(()) } else { Step::Continue }),
+        }
+    }
+}
+
+fn count_one(report: &mut TableReport, file: &Retag) {
+    let archive = report.archive.get_or_insert_default();
+    if file.class.is_some() {
+        archive.tagged_files += 1;
+    } else {
+        archive.untagged_files += 1;
+    }
+    report.changed();
 }

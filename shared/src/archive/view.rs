@@ -119,7 +119,8 @@ pub async fn keep(
         Some(found) if found.text == wanted.text => return Ok(()),
         _ => {}
     }
-    if approved.is_some() {
+    if let Some(approved) = approved {
+        approved.confirm(ctx).await?;
         ctx.catalog()?.put_view(&entry, &wanted, existing.as_ref()).await?;
     }
     report.note(format!("the view {name} is {}", if existing.is_some() { "brought up to date" } else { "created" }));

@@ -209,10 +209,11 @@ impl Rewriting {
             );
         }
         if rows.is_some() {
+            report.permanent = true;
             report.note("Athena deletes the aged rows; it does not say how many, and `undo` cannot bring them back");
         }
         if !statements.is_empty() {
-            guard::check_no_other_log(ctx, &target.table.root).await?;
+            target.table.check_is_the_original(ctx).await?;
             let old = files.iter().filter(|file| file.is_old && rows.is_some());
             check_not_archived(ctx, &target.table.root, straddling.iter().chain(&merging).copied().chain(old)).await?;
         }

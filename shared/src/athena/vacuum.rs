@@ -17,11 +17,15 @@ use crate::sweep::guard::{self, Proposal};
 use crate::sweep::reclaim::{Mode, Orders, Reclaim};
 use crate::sweep::record::Record;
 use crate::sweep::refusal::Refusal;
-use crate::sweep::switch;
-use crate::{Error, Result};
+use crate::{Error, Result, clock};
 
 /// How often a statement is sent again after a commit conflict, or another error that Athena calls passing.
 pub(super) const STUMBLES: u32 = 4;
+const OVERTAKEN: &str = "VACUUM expired a snapshot that the window keeps, as it can when a commit lands while it is queued; \
+                         `engine: native` has no such gap";
+const LONGEST_QUEUE_MS: i64 = 3_600_000;
+/// A busy table keeps one more snapshot for each so many in its window.
+const COMMITS_PER_SPARE: i64 = 50;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Turn {
@@ -70,6 +74,8 @@ pub struct Job {
     set: Option<Settings>,
     snapshots_before: Vec<i64>,
     expects_expiry: bool,
+    /// The snapshots that the window keeps.
+    must_stay: Vec<i64>,
     /// Why `VACUUM` stopped short after deleting some files.
     failure: Option<String>,
 }
@@ -80,6 +86,8 @@ struct Target {
     record: Record,
     name: Name,
     settings: Settings,
+    /// The least `keep_last` that will do now. That of the settings leaves room for commits that are made meanwhile.
+    needed: i64,
     window: Window,
     cutoff: Timestamp,
 }
@@ -113,12 +121,20 @@ impl Target {
         let oldest_ms = window.cutoff_ms.min(orphans.cutoff(ctx.now, &ctx.policy.timezone).as_millisecond());
         let age_seconds = (window.now_ms.saturating_sub(oldest_ms).saturating_add(999) / 1000).max(1);
         let cutoff_ms = window.now_ms.saturating_sub(age_seconds.saturating_mul(1000));
+        let window = Window { cutoff_ms, ..window };
+        // VACUUM counts a snapshot's age from when it was made, so the one that was current at the cutoff needs a count.
+        let delay_ms = (clock::now().as_millisecond() - window.now_ms).max(0) + LONGEST_QUEUE_MS;
+        let Some(needed) = table.count_that_keeps(&window, cutoff_ms.saturating_add(delay_ms)) else {
+            return refuse("VACUUM would expire a snapshot that was rolled back inside the window".to_owned());
+        };
+        let spare = if needed > window.keep_last { needed / COMMITS_PER_SPARE } else { 0 };
         Ok(Self {
             table,
             record,
             name,
-            settings: Settings { age_seconds, keep_last: window.keep_last },
-            window: Window { cutoff_ms, ..window },
+            settings: Settings { age_seconds, keep_last: needed + spare },
+            needed,
+            window,
             cutoff: Timestamp::from_millisecond(cutoff_ms).unwrap_or(Timestamp::MIN),
         })
     }
@@ -172,8 +188,11 @@ impl Job {
         deadline: Deadline,
     ) -> Result<Turn> {
         let target = Target::open(ctx, table, terms, report).await?;
-        let Target { window, mut record, settings, .. } = target;
+        let Target { mut window, mut record, settings, .. } = target;
         self.snapshots_before = target.table.snapshot_ids().collect();
+        if settings.keep_last > target.needed {
+            window.keep_last = settings.keep_last;
+        }
         let mut history = IcebergHistory::new(ctx, target.table, move |_| Ok(Some(window)))?;
         let orders =
             Orders { mode: Mode::Foresee, orphans_before: Some(target.cutoff), ..Orders::new(ctx, terms, &record) };
@@ -196,10 +215,11 @@ impl Job {
     async fn start(&mut self, ctx: &Context, table: &Table, terms: &Terms, report: &mut TableReport) -> Result<Turn> {
         let mut target = Target::open(ctx, table, terms, report).await?;
         let proposal = Proposal { cutoffs: vec![target.cutoff], ..Proposal::new(table, &target.table.root) };
-        guard::review(ctx, &proposal)?.ok_or_else(guard::became_dry_run)?;
-        switch::check(&ctx.state).await?;
+        guard::review(ctx, &proposal)?.ok_or_else(guard::became_dry_run)?.confirm(ctx).await?;
         let Settings { age_seconds, keep_last } = target.settings;
-        let sets = (self.set != Some(target.settings) && !target.is_set()?).then_some(target.settings);
+        let suffices = |set: Settings| set.age_seconds == age_seconds && set.keep_last >= target.needed;
+        let sets = (!self.set.is_some_and(suffices) && !target.is_set()?).then_some(target.settings);
+        self.must_stay = target.table.kept_snapshots(&target.window);
         let sql = if sets.is_some() {
             Owner::remember(&target.table, &mut target.record, age_seconds, keep_last)?;
             target.record.save(&ctx.state).await?;
@@ -270,6 +290,9 @@ impl Job {
         let expired = self.snapshots_before.iter().filter(|id| !remaining.contains(id)).count();
         if expired > 0 && report.expired_snapshots == 0 {
             report.count_expired(expired);
+        }
+        if self.must_stay.iter().any(|id| !remaining.contains(id)) {
+            self.failure.get_or_insert_with(|| OVERTAKEN.to_owned());
         }
         let mut history = IcebergHistory::new(ctx, current, |_| Ok(None))?;
         let orders = Orders { mode: Mode::Verify, orphans_before: None, ..Orders::new(ctx, terms, &record) };

@@ -4,7 +4,7 @@ use aws_sdk_glue::error::BuildError;
 use aws_sdk_glue::types::builders::TableInputBuilder;
 use aws_sdk_glue::types::{Table as Definition, TableInput};
 
-use super::{Kind, Table};
+use super::{FileIndex, Kind, Table};
 use crate::formats::iceberg::{DATA_PATHS, METADATA_PATH};
 use crate::storage::Location;
 
@@ -43,6 +43,22 @@ pub fn kind(definition: &Definition) -> Kind {
     }
 }
 
+fn file_index(definition: &Definition) -> Option<FileIndex> {
+    let input_format = definition.storage_descriptor().and_then(|storage| storage.input_format()).unwrap_or_default();
+    let is_projected =
+        parameter(definition, "projection.enabled").is_some_and(|on| on.trim().eq_ignore_ascii_case("true"));
+    if let Some(metadata) = parameter(definition, METADATA_LOCATION) {
+        Some(FileIndex::Metadata(metadata.to_owned()))
+    } else if input_format.to_lowercase().contains("symlink") {
+        Some(FileIndex::Symlinks)
+    } else if is_projected && let Some(template) = parameter(definition, "storage.location.template") {
+        let (folder, _) = template.trim().split("${").next()?.rsplit_once('/')?;
+        Location::parse(folder).map(FileIndex::Template)
+    } else {
+        (!definition.partition_keys().is_empty()).then_some(FileIndex::Partitions)
+    }
+}
+
 pub fn describe(database: &str, definition: &Definition) -> Table {
     let mut table = Table::in_catalog(database, definition.name(), kind(definition));
     // A link repeats the location of its target, which is no second table.
@@ -58,9 +74,9 @@ pub fn describe(database: &str, definition: &Definition) -> Table {
             table.claim(Location::parse(uri));
         }
     }
+    table.file_index = file_index(definition);
     if let Some(metadata) = parameter(definition, METADATA_LOCATION) {
         table.claim_around(metadata);
-        table.unread_metadata = Location::parse(metadata);
         for key in DATA_PATHS.into_iter().chain([METADATA_PATH]) {
             table.claim(parameter(definition, key).and_then(Location::parse));
         }

@@ -62,21 +62,38 @@ pub struct Table {
     pub entry: Option<Entry>,
     /// Every folder that it is known to keep files in, its main location first.
     pub locations: Vec<Location>,
-    /// An Iceberg metadata file that has not been read for further locations.
-    #[serde(skip)]
-    pub unread_metadata: Option<Location>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file_index: Option<FileIndex>,
+}
+
+/// What, by the catalog's word, names a table's files. They may lie anywhere.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileIndex {
+    /// An Iceberg metadata file.
+    Metadata(String),
+    Partitions,
+    /// Partition projection, with the folder that its template starts with.
+    Template(Location),
+    /// Text files that each list data files.
+    Symlinks,
 }
 
 impl Table {
     pub fn in_catalog(database: &str, table: &str, kind: Kind) -> Self {
         let entry = Entry { database: database.to_owned(), table: table.to_owned() };
-        Self {
-            name: format!("{database}.{table}"),
-            kind,
-            entry: Some(entry),
-            locations: Vec::new(),
-            unread_metadata: None,
-        }
+        Self { name: format!("{database}.{table}"), kind, entry: Some(entry), locations: Vec::new(), file_index: None }
+    }
+
+    /// What lies at a path of the policy.
+    pub fn at_path(path: &str, kind: Kind) -> Self {
+        let locations = Vec::from_iter(Location::parse(path));
+        Self { name: path.to_owned(), kind, entry: None, locations, file_index: None }
+    }
+
+    /// The Iceberg metadata file that the catalog pointed at when it was listed.
+    pub fn metadata_file(&self) -> Option<&str> {
+        if let Some(FileIndex::Metadata(uri)) = &self.file_index { Some(uri) } else { None }
     }
 
     pub fn entry(&self) -> Result<&Entry> {

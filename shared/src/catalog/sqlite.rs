@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 use tokio::task::spawn_blocking;
 
-use super::{Catalog, Entry, Inventory, Kind, Pointer, Swap, Table};
+use super::{Catalog, Entry, FileIndex, Inventory, Kind, Pointer, Swap, Table};
 use crate::formats::iceberg::declared_locations;
 use crate::storage::Location;
 use crate::{Error, Result};
@@ -78,6 +78,7 @@ fn inventory(connection: &Connection, ours: &str) -> rusqlite::Result<Inventory>
                 table.claim(Some(place));
             }
             table.claim_around(&metadata);
+            table.file_index = Some(FileIndex::Metadata(metadata));
         }
         inventory.tables.push(table);
     }

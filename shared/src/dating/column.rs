@@ -168,12 +168,21 @@ impl Reader {
 
     /// The verdict on a file from its statistics. A missing count of nulls is not a count of zero.
     pub fn bounds(&self, lower: Option<Bound>, upper: Option<Bound>, nulls: Option<i64>) -> Dated {
+        let is_single = lower == upper && upper.as_ref().is_some_and(|upper| upper.text().len() <= LONGEST_WHOLE_BOUND);
         let dated = lower.zip(upper).map_or(Dated::Unknown, |(lower, upper)| self.range(&lower, &upper));
         match (dated, nulls) {
             (Dated::Old | Dated::Unknown, Some(1..)) => Dated::Null,
             (Dated::Old, nulls) if nulls != Some(0) => Dated::Unknown,
+            (Dated::Old, _) if !is_single && !self.is_every_value_a_time() => Dated::OldBounds,
             _ => dated,
         }
+    }
+
+    fn is_every_value_a_time(&self) -> bool {
+        matches!(
+            (&self.kind, &self.format),
+            (ColumnType::Integer, Some(Format::Epoch(_))) | (ColumnType::Date | ColumnType::Timestamp(..), _)
+        )
     }
 
     fn range(&self, lower: &Bound, upper: &Bound) -> Dated {
@@ -182,7 +191,7 @@ impl Reader {
         let single = lower == upper && high.len() <= LONGEST_WHOLE_BOUND;
         // Bounds of text are in the order of characters, which is the order of time only for some formats.
         let ordered = match (&self.kind, &self.format) {
-            (ColumnType::Integer, Some(Format::Epoch(_))) | (ColumnType::Date | ColumnType::Timestamp(..), _) => true,
+            _ if self.is_every_value_a_time() => true,
             (_, Some(Format::Pattern(layout))) => {
                 layout.sortable_width().is_some_and(|width| low.len() == width && high.len() == width)
             }
@@ -261,7 +270,7 @@ mod tests {
     #[test]
     fn truncated_text_bounds_still_give_their_day() {
         let times = reader(ColumnType::Text, Some("%Y-%m-%d %H:%M:%S"), CUTOFF);
-        assert_eq!(times.bounds(text("2026-01-13 08:00"), text("2026-01-14 23:5:"), Some(0)), Dated::Old);
+        assert_eq!(times.bounds(text("2026-01-13 08:00"), text("2026-01-14 23:5:"), Some(0)), Dated::OldBounds);
         assert_eq!(times.bounds(text("2026-01-13 08:00"), text("2026-01-15 00:01"), Some(0)), Dated::Straddles);
     }
 
@@ -278,7 +287,9 @@ mod tests {
             let row = |offset: &i64| (cutoff + jiff::SignedDuration::from_secs(*offset)).strftime(format).to_string();
             let rows: Vec<_> = offsets.iter().map(row).collect();
             let (lower, upper) = (rows.iter().min().unwrap(), rows.iter().max().unwrap());
-            let old = reader(ColumnType::Text, Some(format), CUTOFF).bounds(text(lower), text(upper), Some(0)) == Dated::Old;
+            let dated = reader(ColumnType::Text, Some(format), CUTOFF).bounds(text(lower), text(upper), Some(0));
+            prop_assert!(dated != Dated::Old || lower == upper, "anything may lie between two texts");
+            let old = matches!(dated, Dated::Old | Dated::OldBounds);
             let all_old = offsets.iter().all(|offset| *offset < 0);
             prop_assert!(all_old || !old);
             if matches!(format, "%Y-%m-%d" | "%Y%m%d%H" | "%F %T") {

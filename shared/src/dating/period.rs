@@ -119,6 +119,8 @@ pub enum Dated {
     Old,
     Recent,
     Null,
+    /// Its bounds are old, but they are text, and other text sorts between them too. Only the rows can tell.
+    OldBounds,
     Straddles,
     Unreadable,
     /// Nothing says what dates the file holds, or whether some are null.
@@ -126,12 +128,18 @@ pub enum Dated {
 }
 
 impl Dated {
+    /// For a purpose that deletes nothing, bounds are proof enough.
+    pub fn trusting_bounds(self) -> Self {
+        if self == Self::OldBounds { Self::Old } else { self }
+    }
+
     /// `None` for what goes.
     pub fn kept(self) -> Option<Kept> {
         Some(match self {
             Self::Old => return None,
             Self::Recent => Kept::Recent,
             Self::Null => Kept::NullDate,
+            Self::OldBounds => Kept::UnreadText,
             Self::Straddles => Kept::Straddles,
             Self::Unreadable => Kept::UnreadableDate,
             Self::Unknown => Kept::NoStatistics,

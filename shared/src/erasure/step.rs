@@ -1,6 +1,6 @@
 //! Takes one request as far as it can go in one table: scan, rewrite, seal, expire, delete versions, and scan again.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -84,6 +84,9 @@ pub async fn advance(
     }
     if !ctx.dry_run {
         switch::check(&ctx.state).await?;
+        ctx.leases.hold(ctx, table).await?;
+        // The run that had the lease may have advanced this very request.
+        standing = Standing::load(&ctx.state, id, &table.name).await?;
     }
 
     let key = format!("work/{}/{}/erasure-{id}.json", ctx.run, digest(&[&table.name]));
@@ -297,6 +300,20 @@ impl Eraser<'_> {
         Ok(found)
     }
 
+    async fn needed_by_others(&self, root: &Location) -> Result<Vec<String>> {
+        let (ctx, traces) = (self.ctx, &self.work.found.traces);
+        if traces.is_empty() {
+            return Ok(Vec::new());
+        }
+        let lent = ctx.sharing.lent_now(ctx, &self.table.name, root).await?;
+        let keys = traces.iter().filter(|trace| trace.is_current()).map(|trace| &trace.version.key);
+        let borrowers: BTreeSet<_> = keys.filter_map(|key| lent.borrower_of(key)).collect();
+        Ok(borrowers
+            .into_iter()
+            .map(|other| format!("{other} needs files that hold the rows; erase from it too"))
+            .collect())
+    }
+
     /// The verdict of a scan that was followed by no change.
     async fn preview(&mut self, root: &Location, unless_clean: ErasureState) -> Result<()> {
         let blockers = self.obstacles(&Opened::open(self.ctx, self.table).await?).await?;
@@ -316,6 +333,7 @@ impl Eraser<'_> {
         outlook.blockers.extend(self.obstacles(&opened).await?);
         let traces = &self.work.found.traces;
         outlook.blockers.extend(versions::locks(ctx, root, traces).await);
+        outlook.blockers.extend(self.needed_by_others(root).await?);
         let current: HashMap<_, _> = traces
             .iter()
             .filter(|trace| trace.is_current())

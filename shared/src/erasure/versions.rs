@@ -59,7 +59,7 @@ impl Purge {
             return Ok(None);
         }
         let approved = approve(ctx, table, root)?;
-        ctx.guests.check(ctx, &table.name, root).await?;
+        ctx.sharing.check_no_writer(ctx, &table.name, root).await?;
         let intent = spool.seal(ctx, &approved).await?;
         Ok(Some(Self { intent, progress: Progress::default(), rule: format!("erasure {request}"), folders, marked }))
     }
@@ -74,7 +74,7 @@ impl Purge {
         deadline: Deadline,
     ) -> Result<Step> {
         let (approved, rules) = (approve(ctx, table, root)?, Rules { others: Some(self.rule.clone()), orphans: None });
-        let deletion = Deletion { ctx, approved: &approved, intent: &self.intent, rules: &rules, verdict: &|_| None };
+        let deletion = Deletion { ctx, approved: &approved, intent: &self.intent, rules: &rules, judge: &() };
         match deletion.run(&mut self.progress, report, deadline).await {
             Ok(Step::Continue) => return Ok(Step::Continue),
             Err(Error::Failed(why)) => report.note(why.replace("s3:DeleteObject ", "s3:DeleteObjectVersion ")),

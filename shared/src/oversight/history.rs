@@ -25,6 +25,7 @@ pub struct Totals {
     pub rewritten_bytes: u64,
     pub dollars_per_month: f64,
     pub cost: f64,
+    pub stop_switch: bool,
 }
 
 pub fn rewritten_bytes(table: &TableReport) -> u64 {
@@ -47,6 +48,7 @@ impl Totals {
             rewritten_bytes: sum(rewritten_bytes),
             dollars_per_month: rounded(report.dollars_per_month()),
             cost: report.cost.dollars,
+            stop_switch: report.stop_switch,
         }
     }
 }

@@ -40,6 +40,7 @@ pub fn of_run(run: &Totals) {
     emit(&[
         ("Runs", Unit::Count, 1.0),
         ("FailedRuns", Unit::Count, f64::from(u8::from(!run.ok))),
+        ("StoppedRuns", Unit::Count, f64::from(u8::from(run.stop_switch))),
         ("Tables", Unit::Count, run.tables as f64),
         ("FailedTables", Unit::Count, run.failed_tables as f64),
         ("DeletedFiles", Unit::Count, done(run.deleted_files as f64)),

@@ -12,7 +12,7 @@ pub use self::history::History;
 use self::history::Totals;
 use crate::Result;
 use crate::report::RunReport;
-use crate::state::State;
+use crate::state::{State, page_key};
 
 /// Follows the saving of a run's report. An error becomes a warning.
 pub async fn publish(state: &State, report: &RunReport) -> Result<()> {
@@ -30,6 +30,6 @@ pub async fn publish(state: &State, report: &RunReport) -> Result<()> {
     if let Err(error) = remembered {
         tracing::warn!(%error, "the run was not added to the history that later pages show");
     }
-    let at = state.root.join(&format!("runs/{}/report.html", report.run));
+    let at = state.root.join(&page_key(&report.run));
     state.storage().write(&at, html::page(report, &history.unwrap_or_default())).await
 }

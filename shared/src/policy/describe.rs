@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Archive, DayEdge, Engine, Hold, Moment, OlderThan, Pattern, Policy, Retention, Rule};
+use crate::catalog::Kind;
 
 impl fmt::Display for OlderThan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -29,6 +30,12 @@ fn names(tables: &[Pattern], paths: &[String]) -> String {
 }
 
 impl Rule {
+    fn leaves_files_to_history(&self) -> bool {
+        let has_history =
+            self.formats.is_empty() || self.formats.iter().any(|kind| matches!(kind, Kind::Iceberg | Kind::Delta));
+        has_history && (self.compact.is_some() || self.retention.as_ref().is_some_and(|own| !own.column.is_empty()))
+    }
+
     fn actions(&self) -> Vec<String> {
         let mut actions = Vec::new();
         if let Some(snapshots) = &self.snapshots {
@@ -46,6 +53,7 @@ impl Rule {
         }
         actions.extend(self.archive.as_ref().map(ToString::to_string));
         actions.extend(self.retention.as_ref().map(ToString::to_string));
+        actions.extend(self.max_drop_percent.map(|percent| format!("drop at most {percent}% of a table in one run")));
         actions.extend(self.compact.as_ref().map(ToString::to_string));
         actions.extend(
             self.delta.iter().filter(|delta| delta.safe_writers).map(|_| "commit to Delta tables on S3".to_owned()),
@@ -97,6 +105,15 @@ impl Policy {
                     rule.name
                 ));
             }
+        }
+        if self.rules.iter().all(|rule| rule.snapshots.is_none()) {
+            warnings.extend(self.rules.iter().filter(|rule| rule.leaves_files_to_history()).map(|rule| {
+                format!(
+                    "rule `{}`: no rule has a `snapshots` section, so the files that it takes out of an Iceberg or Delta \
+                     table are never deleted",
+                    rule.name
+                )
+            }));
         }
         if self.rules.is_empty() {
             warnings.push("there are no rules, so nothing will be done".to_owned());

@@ -25,7 +25,7 @@ pub use self::parse::{Source, decode_text};
 use self::parse::{at_least_one, one_or_many, section, time_zone};
 pub use self::pattern::{FileGlob, Pattern};
 pub use self::retention::Retention;
-pub use self::terms::{Section, Terms};
+pub use self::terms::{DropLimit, Section, Terms};
 use crate::catalog::Kind;
 use crate::storage::Location;
 
@@ -131,6 +131,8 @@ pub struct Rule {
     #[serde(default, deserialize_with = "one_or_many")]
     pub formats: Vec<Kind>,
     pub engine: Option<Engine>,
+    /// In place of that of `limits`.
+    pub max_drop_percent: Option<f64>,
     #[serde(default, deserialize_with = "section")]
     pub snapshots: Option<Snapshots>,
     #[serde(default, deserialize_with = "section")]

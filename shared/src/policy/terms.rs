@@ -1,5 +1,6 @@
 //! What the policy asks for one table, once all its rules are combined.
 
+use std::fmt;
 use std::ops::Deref;
 
 use super::{Age, Archive, Compact, Engine, Hold, Orphans, Pattern, Policy, Retention, Rule, Snapshots};
@@ -18,6 +19,23 @@ impl<T> Deref for Section<T> {
 
     fn deref(&self) -> &T {
         &self.value
+    }
+}
+
+/// The share of a table's bytes that one run may drop.
+#[derive(Clone, Debug)]
+pub struct DropLimit {
+    pub percent: f64,
+    /// `None` for that of `limits`.
+    rule: Option<String>,
+}
+
+impl fmt::Display for DropLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.rule {
+            Some(rule) => write!(f, "the `max_drop_percent` of rule `{rule}` is {}", self.percent),
+            None => write!(f, "`limits.max_drop_percent` is {}", self.percent),
+        }
     }
 }
 
@@ -62,7 +80,7 @@ fn any_overlap(paths: &[String], place: &Location) -> bool {
 }
 
 impl Rule {
-    fn covers(&self, table: &Table) -> bool {
+    pub fn covers(&self, table: &Table) -> bool {
         let named = match table.entry {
             Some(_) => any_match(&self.tables, &table.name),
             None => self.paths.contains(&table.name),
@@ -92,6 +110,17 @@ impl Policy {
             terms.keep_at_least.extend(rule.section(&rule.keep_at_least));
         }
         terms
+    }
+
+    /// A limit was chosen for one `retention`, so it does not outlive a later rule's.
+    pub fn drop_limit(&self, table: &Table) -> DropLimit {
+        let mut rules = self.rules.iter().rev().filter(|rule| rule.covers(table));
+        match rules.find(|rule| rule.max_drop_percent.is_some() || rule.retention.is_some()) {
+            Some(Rule { max_drop_percent: Some(percent), name, .. }) => {
+                DropLimit { percent: *percent, rule: Some(name.clone()) }
+            }
+            _ => DropLimit { percent: self.limits.max_drop_percent, rule: None },
+        }
     }
 
     /// The first hold that names the table, or a path at, above or below `place`.

@@ -137,6 +137,9 @@ fn check_rule(rule: &mut Rule, policy: &Policy, source: &Source) -> Result<(), S
     if let Some(path) = rule.tables.iter().find(|pattern| pattern.is_path()) {
         return Err(format!("`{path}` is a path; move it from `tables` to `paths`"));
     }
+    if rule.max_drop_percent.is_some_and(|percent| !(0.0..=100.0).contains(&percent)) {
+        return Err("`max_drop_percent` must be between 0 and 100".into());
+    }
     if let Some(retention) = &rule.retention {
         retention.check()?;
     }

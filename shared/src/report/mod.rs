@@ -100,6 +100,12 @@ pub struct TableReport {
     pub deleted: BTreeMap<Reason, Tally>,
     pub kept: BTreeMap<Kept, Tally>,
     pub kept_snapshots: BTreeMap<SnapshotKept, u64>,
+    /// Files that would have gone, by the other table that needs them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub kept_for: BTreeMap<String, Tally>,
+    /// Live data is deleted with no history or version from which `undo` could bring it back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub permanent: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub archive: Option<ArchiveReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -109,6 +115,12 @@ pub struct TableReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undo: Option<UndoReport>,
     pub notes: Vec<String>,
+    /// Unlike the status, it is not hidden by a refusal or a failure.
+    #[serde(skip)]
+    pub is_changed: bool,
+    /// The stages that were stopped before they had shown any work, by name.
+    #[serde(skip)]
+    pub idle_stages: BTreeMap<&'static str, (Status, String)>,
 }
 
 impl Default for TableReport {
@@ -137,6 +149,10 @@ impl TableReport {
             deleted: BTreeMap::new(),
             kept: BTreeMap::new(),
             kept_snapshots: BTreeMap::new(),
+            kept_for: BTreeMap::new(),
+            permanent: false,
+            is_changed: false,
+            idle_stages: BTreeMap::new(),
             archive: None,
             rewrite: None,
             erasures: Vec::new(),
@@ -158,6 +174,10 @@ impl TableReport {
         self.deleted_bytes = self.deleted_bytes.saturating_add(tally.bytes);
         self.dollars_per_month = rounded(self.deleted_bytes as f64 / f64::from(1 << 30) * DOLLARS_PER_GIB_MONTH);
         self.changed();
+    }
+
+    pub fn count_kept_for(&mut self, tallies: impl IntoIterator<Item = (String, Tally)>) {
+        add_all(&mut self.kept_for, tallies);
     }
 
     pub fn count_expired(&mut self, snapshots: usize) {
@@ -187,6 +207,7 @@ impl TableReport {
 
     pub fn changed(&mut self) {
         self.status = self.status.max(Status::Ok);
+        self.is_changed = true;
     }
 
     /// Records what stopped the table. What was done until then stays counted.
@@ -222,6 +243,9 @@ impl TableReport {
         }
         add_all(&mut self.kept, later.kept);
         add_all(&mut self.kept_snapshots, later.kept_snapshots);
+        self.count_kept_for(later.kept_for);
+        self.permanent |= later.permanent;
+        self.is_changed |= later.is_changed;
         for note in later.notes {
             self.note(note);
         }
@@ -251,6 +275,9 @@ pub struct RunReport {
     pub tables: Vec<TableReport>,
     pub ignored: Vec<Ignored>,
     pub warnings: Vec<String>,
+    /// Whether the stop switch was on when the run began.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stop_switch: bool,
     pub cost: Cost,
 }
 
@@ -305,6 +332,7 @@ impl RunReport {
             self.tables.iter().filter_map(|table| table.archive.as_ref()).map(|archive| archive.tagged_files).sum();
         let verb = if self.dry_run { "would tag" } else { "tagged" };
         let line = if tagged > 0 { format!("{line}; {verb} {} for archiving", count(tagged, "file")) } else { line };
+        let line = if self.stop_switch { format!("{line}; the stop switch is on") } else { line };
         self.error.as_ref().map_or_else(|| line.clone(), |error| format!("{line}; the run stopped: {error}"))
     }
 }

@@ -77,6 +77,7 @@ pub enum Kept {
     NotSelected,
     Link,
     NotInPlan,
+    UnreadText,
 }
 
 impl Kept {
@@ -97,6 +98,7 @@ impl Kept {
             Self::NotSelected => "old, but left out by `files` or `recursive`",
             Self::Link => "symbolic links",
             Self::NotInPlan => "due, but not listed in the reviewed plan",
+            Self::UnreadText => "old by the bounds of their text dates, but the dates themselves could not be read",
         }
     }
 }
@@ -119,7 +121,7 @@ impl SnapshotKept {
             Self::Current => "current",
             Self::Tag => "tagged",
             Self::BranchHead => "at the head of a branch",
-            Self::Young => "newer than the cutoff",
+            Self::Young => "current at some time since the cutoff",
             Self::KeepLast => "within keep_last",
             Self::NoRule => "under no `snapshots` section",
         }

@@ -5,22 +5,42 @@ use arrow_array::types::{Date32Type, Int64Type};
 use arrow_array::{Array, ArrayRef};
 use arrow_schema::{DataType, TimeUnit};
 use parquet::basic::Type;
-use parquet::file::metadata::FileMetaData;
+use parquet::file::metadata::{FileMetaData, KeyValue};
 
 use super::cells::relabel;
 
 const FIRST_AGREED_DAY: i32 = -141_427;
 const FIRST_AGREED_SECOND: i64 = -2_208_988_800;
 
-/// Spark says so in the footer since 3.0, and for INT96 since 3.1. Before, it knew no other.
-pub fn is_legacy(footer: &FileMetaData) -> bool {
-    let has_int96 = footer.schema_descr().columns().iter().any(|leaf| leaf.physical_type() == Type::INT96);
-    footer.key_value_metadata().into_iter().flatten().any(|pair| match (pair.key.as_str(), pair.value.as_deref()) {
-        ("org.apache.spark.version", Some(version)) => {
-            version.starts_with("2.") || (has_int96 && version.starts_with("3.0."))
+const SPARK_VERSION: &str = "org.apache.spark.version";
+
+/// What a footer says of its file's early dates and times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Calendar {
+    Legacy,
+    /// Spark wrote them in today's calendar, and reads them so whatever its settings.
+    Modern,
+    /// Spark reads them as its rebase settings say, or fails.
+    Unstated,
+}
+
+impl Calendar {
+    /// Spark says that it used the old calendar since 3.0, and for INT96 since 3.1. Before, it knew no other.
+    pub fn of(footer: &FileMetaData) -> Self {
+        let has_int96 = footer.schema_descr().columns().iter().any(|leaf| leaf.physical_type() == Type::INT96);
+        let pairs = || footer.key_value_metadata().into_iter().flatten();
+        match pairs().find(|pair| pair.key == SPARK_VERSION).and_then(|pair| pair.value.as_deref()) {
+            _ if pairs().any(|pair| pair.key.starts_with("org.apache.spark.legacy")) => Self::Legacy,
+            Some(version) if version.starts_with("2.") || (has_int96 && version.starts_with("3.0.")) => Self::Legacy,
+            Some(_) => Self::Modern,
+            None => Self::Unstated,
         }
-        (key, _) => key.starts_with("org.apache.spark.legacy"),
-    })
+    }
+
+    /// What our footer must have for Spark to read the values as it did before.
+    pub fn footer_entry(self) -> Option<KeyValue> {
+        (self == Self::Modern).then(|| KeyValue::new(SPARK_VERSION.to_owned(), "3.1.0".to_owned()))
+    }
 }
 
 pub fn has_early_time(array: &ArrayRef) -> bool {

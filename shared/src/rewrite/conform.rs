@@ -5,25 +5,13 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, ListArray, MapArray, StringArray, StructArray, new_null_array};
 use arrow_cast::{CastOptions, cast_with_options};
-use arrow_schema::{DataType, Field, Fields};
+use arrow_schema::{DataType, Field};
 
 use super::cells::relabel;
-use super::shape::{ALIASES, DEFAULT, field_id};
+use super::naming::{Found, find_columns};
+use super::shape::{DEFAULT, Shape};
 use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
-
-/// Where `wanted` is among a file's fields.
-pub fn position(wanted: &Field, stored: &Fields, by_name: bool) -> Option<usize> {
-    let has_ids = !by_name && stored.iter().any(|field| field_id(field).is_some());
-    let names = || stored.iter().map(|field| field.name());
-    match (field_id(wanted).filter(|_| has_ids), wanted.metadata().get(ALIASES)) {
-        (Some(id), _) => stored.iter().position(|field| field_id(field) == Some(id)),
-        (None, Some(aliases)) => names().position(|name| aliases.lines().any(|alias| alias == name)),
-        (None, None) => names()
-            .position(|name| name == wanted.name())
-            .or_else(|| names().position(|name| name.eq_ignore_ascii_case(wanted.name()))),
-    }
-}
 
 /// The cause is left out: it may quote a value.
 fn misfit(wanted: &Field, stored: &DataType) -> Error {
@@ -56,7 +44,7 @@ pub fn absent(wanted: &Field, rows: usize) -> Result<ArrayRef> {
     cast(&StringArray::from_iter_values(std::iter::repeat_n(text, rows)), wanted)
 }
 
-fn is_promotion(stored: &DataType, wanted: &DataType) -> bool {
+pub fn is_promotion(stored: &DataType, wanted: &DataType) -> bool {
     use DataType::{Binary, Date32, Decimal128, FixedSizeBinary, Float32, Float64, Time32, Time64, Timestamp, Utf8};
     match (stored, wanted) {
         (Decimal128(_, from), Decimal128(_, to)) => from <= to,
@@ -66,22 +54,22 @@ fn is_promotion(stored: &DataType, wanted: &DataType) -> bool {
     }
 }
 
-pub fn conform(array: &ArrayRef, wanted: &Field, by_name: bool) -> Result<ArrayRef> {
+pub fn conform(array: &ArrayRef, wanted: &Field, shape: &Shape) -> Result<ArrayRef> {
     let stored = array.data_type();
     let misfit = || misfit(wanted, stored);
     Ok(match (stored, wanted.data_type()) {
         (DataType::Null, kind) => new_null_array(kind, array.len()),
         (DataType::Struct(own), DataType::Struct(fields)) => {
-            let child = |field: &Arc<Field>| match position(field, own, by_name) {
-                Some(index) => conform(array.as_struct().column(index), field, by_name),
+            let child = |(field, found): (&Arc<Field>, Found)| match found.position(field)? {
+                Some(index) => conform(array.as_struct().column(index), field, shape),
                 None => absent(field, array.len()),
             };
-            let children = fields.iter().map(child).collect::<Result<_>>()?;
+            let children = fields.iter().zip(find_columns(fields, own, shape)).map(child).collect::<Result<_>>()?;
             Arc::new(StructArray::try_new(fields.clone(), children, array.nulls().cloned()).map_err(|_| misfit())?)
         }
         (DataType::List(_), DataType::List(item)) => {
             let list = array.as_list::<i32>();
-            let items = conform(list.values(), item, by_name)?;
+            let items = conform(list.values(), item, shape)?;
             Arc::new(
                 ListArray::try_new(item.clone(), list.offsets().clone(), items, list.nulls().cloned())
                     .map_err(|_| misfit())?,
@@ -90,7 +78,7 @@ pub fn conform(array: &ArrayRef, wanted: &Field, by_name: bool) -> Result<ArrayR
         (DataType::Map(..), DataType::Map(entry, _)) => {
             let (map, DataType::Struct(pair)) = (array.as_map(), entry.data_type()) else { return Err(misfit()) };
             let halves =
-                [map.keys(), map.values()].into_iter().zip(pair).map(|(half, field)| conform(half, field, by_name));
+                [map.keys(), map.values()].into_iter().zip(pair).map(|(half, field)| conform(half, field, shape));
             let entries =
                 StructArray::try_new(pair.clone(), halves.collect::<Result<_>>()?, None).map_err(|_| misfit())?;
             Arc::new(

@@ -8,6 +8,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_select::filter::FilterBuilder;
 use tokio::task::JoinHandle;
 
+use super::calendar::Calendar;
 use super::masks::{Loaded, Sieve};
 use super::rows::{Reading, Rows};
 use super::{Filter, Input, failed};
@@ -21,6 +22,8 @@ pub struct Batch {
     pub matching: BooleanBuffer,
     /// How much of the input has been read, from 0 to 1.
     pub share: f64,
+    /// Set if it has dates or times so early that the calendar makes a difference.
+    pub calendar: Option<Calendar>,
 }
 
 pub fn select(columns: &[ArrayRef], rows: BooleanBuffer) -> Result<Vec<ArrayRef>> {
@@ -66,6 +69,7 @@ impl Feed {
                         visible: sieve.visible(&columns, first, rows)?,
                         matching: matching.unwrap_or_else(|| BooleanBuffer::new_unset(rows)),
                         share: (self.bytes_read as f64 + of_file) / self.bytes.max(1) as f64,
+                        calendar: file.early_dates,
                         columns,
                     }));
                 }

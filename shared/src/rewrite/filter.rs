@@ -35,7 +35,7 @@ enum Test {
 
 /// A null never matches.
 pub struct Filter {
-    paths: Vec<Vec<usize>>,
+    pub paths: Vec<Vec<usize>>,
     test: Test,
 }
 

@@ -15,6 +15,7 @@ use super::zorder::{Sample, Slice};
 use super::{Filter, Input, Replacement, Rewritable, Shape, failed};
 use crate::Result;
 use crate::context::Context;
+use crate::sweep::refusal::Refusal;
 use crate::workers::{cores, memory_mb};
 
 const MB: u64 = 1 << 20;
@@ -116,6 +117,7 @@ impl Job {
         let mut outputs = sink(shape.fields[..written].to_vec(), &self.folders.0);
         let mut sample = (!self.zorder.is_empty()).then(|| Sample::new(self.zorder.clone()));
 
+        let mut calendars = Vec::new();
         let (mut feed, mut kept_rows, mut deleted_rows) = (self.feed(), 0, 0);
         while let Some(batch) = feed.next().await? {
             let staying = self.staying(&batch);
@@ -125,16 +127,23 @@ impl Job {
             if let Some(changes) = changes.as_mut().filter(|_| deleted > 0) {
                 let mut columns = select(&batch.columns[..data], going)?;
                 columns.push(Arc::new(StringArray::from_iter_values(std::iter::repeat_n("delete", deleted))));
-                changes.write(columns, batch.share).await?;
+                changes.for_calendar(batch.calendar).write(columns, batch.share).await?;
             }
             let columns = select(&batch.columns[..written], staying)?;
             match &mut sample {
-                Some(sample) => sample.add(&columns)?,
-                None => outputs.write(columns, batch.share).await?,
+                Some(sample) => {
+                    calendars.extend(batch.calendar.filter(|calendar| !calendars.contains(calendar)));
+                    sample.add(&columns)?;
+                }
+                None => outputs.for_calendar(batch.calendar).write(columns, batch.share).await?,
             }
         }
         if let Some(sample) = sample {
-            self.write_in_order(sample, &mut outputs).await?;
+            if calendars.len() > 1 {
+                let what = "the Z-order of a partition that has dates before 1582 or times before 1900 from both Spark and another writer";
+                return Err(Refusal::NotRewritable(what.into()).into());
+            }
+            self.write_in_order(sample, outputs.for_calendar(calendars.pop())).await?;
         }
 
         let outputs = outputs.finish().await?;

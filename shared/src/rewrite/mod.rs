@@ -11,6 +11,7 @@ mod groups;
 mod job;
 mod masks;
 mod metrics;
+mod naming;
 pub(crate) mod outside;
 mod pass;
 mod rows;
@@ -18,17 +19,20 @@ mod shape;
 mod sink;
 mod step;
 mod table;
+pub(crate) mod text_dates;
 mod zorder;
 
 pub(crate) use self::cells::{Cells, Scalar};
+pub(crate) use self::feed::{Batch, Feed};
 pub(crate) use self::filter::{Filter, Wanted};
 pub(crate) use self::job::{Budget, Job};
 pub(crate) use self::masks::{Mask, referenced_files};
 pub(crate) use self::metrics::Leaf;
 pub(crate) use self::pass::{Goal, Progress, Rewrite};
+pub(crate) use self::rows::Reading;
 pub(crate) use self::shape::{ALIASES, DEFAULT, LOGICAL, Shape, UUID, field, field_id, with_fact};
 pub use self::step::run;
-pub(crate) use self::table::{Input, Output, Purpose, Replacement, Rewritable, open};
+pub(crate) use self::table::{Input, Output, Purpose, Replacement, Rewound, Rewritable, Search, Since, open};
 
 fn failed(error: impl std::fmt::Display) -> crate::Error {
     crate::Error::Failed(format!("a rewrite went wrong: {error}"))

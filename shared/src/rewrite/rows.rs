@@ -1,5 +1,6 @@
 //! The stored rows of one Parquet file, in the table's shape.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -10,8 +11,9 @@ use futures::StreamExt;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::async_reader::ParquetRecordBatchStream;
 
-use super::calendar::{has_early_time, is_legacy};
-use super::conform::{absent, conform, position};
+use super::calendar::{Calendar, has_early_time};
+use super::conform::{absent, conform};
+use super::naming::{Found, find_columns};
 use super::{Input, Shape, field_id};
 use crate::storage::{ParquetFile, Storage, locate};
 use crate::sweep::refusal::Refusal;
@@ -36,7 +38,11 @@ pub struct Rows {
     reading: Reading,
     pub input: Arc<Input>,
     batches: ParquetRecordBatchStream<ParquetFile>,
-    is_legacy: bool,
+    /// For each of the shape's fields that is needed, where a batch has it.
+    positions: Vec<Option<usize>>,
+    calendar: Calendar,
+    /// The file's calendar, if the last batch has dates that it makes a difference to.
+    pub early_dates: Option<Calendar>,
     pub total: u64,
     pub read: u64,
 }
@@ -54,7 +60,7 @@ impl Reading {
         let tail = if input.size <= SMALL_FILE && self.only.is_none() { input.size } else { FOOTER };
         let builder = ParquetFile::with_tail(self.storage.clone(), locate(&input.uri)?, input.size, tail).await?;
         let footer = builder.metadata().file_metadata();
-        let is_legacy = is_legacy(footer);
+        let calendar = Calendar::of(footer);
         let total = footer.num_rows().unsigned_abs();
         if let Some(recorded) = input.rows.filter(|recorded| *recorded != total) {
             return Err(Error::unreadable(
@@ -64,34 +70,45 @@ impl Reading {
         }
 
         let (fields, stored) = (&self.shape.fields, builder.schema().fields());
-        let found: Vec<_> = fields.iter().map(|field| position(field, stored, self.shape.by_name)).collect();
-        if found.iter().all(Option::is_none) {
+        let found = find_columns(fields, stored, &self.shape);
+        if !found.iter().any(|found| matches!(found, Found::At(_))) {
             return refuse("a file with no column that an id or a name mapping ties to the table");
         }
         let is_vital = |field: &FieldRef| field_id(field).is_some_and(|id| input.must_have.contains(&id));
-        if let Some((field, _)) = fields.iter().zip(&found).find(|(field, at)| at.is_none() && is_vital(field)) {
+        if let Some((field, _)) = fields.iter().zip(&found).find(|(field, at)| **at == Found::Absent && is_vital(field))
+        {
             return refuse(&format!("a file that lacks the column `{}`", field.name()));
         }
 
-        let roots = found.iter().enumerate().filter(|(column, _)| self.needs(*column)).filter_map(|(_, at)| *at);
+        let position = |(column, found): (usize, &Found)| match found {
+            _ if !self.needs(column) => Ok(None),
+            // Row ids and partition values are rightly absent from a file.
+            Found::Perhaps(_) if column >= self.shape.data_columns => Ok(None),
+            found => found.position(&fields[column]),
+        };
+        let found = found.iter().enumerate().map(position).collect::<Result<Vec<_>, _>>()?;
+        let roots = Vec::from_iter(found.iter().flatten().copied().collect::<BTreeSet<_>>());
+        let positions = found.iter().map(|root| roots.binary_search(root.as_ref()?).ok()).collect();
         let projection = ProjectionMask::roots(builder.parquet_schema(), roots);
         let raw: u64 = builder.metadata().row_groups().iter().map(|group| group.total_byte_size().unsigned_abs()).sum();
         let rows = (self.batch_bytes / (raw / total.max(1)).max(1)).clamp(1, MOST_ROWS);
         let batches = builder.with_projection(projection).with_batch_size(rows as usize).build();
         let batches = batches.map_err(|error| Error::unreadable(&input.uri, error))?;
-        Ok(Rows { reading: self, input, batches, is_legacy, total, read: 0 })
+        Ok(Rows { reading: self, input, batches, positions, calendar, early_dates: None, total, read: 0 })
     }
 }
 
 impl Rows {
     /// One array for each of the shape's fields. Those that are not needed hold nothing.
     pub async fn next(&mut self) -> Result<Option<Vec<ArrayRef>>> {
-        let batch = self.batches.next().await.transpose().map_err(|error| Error::unreadable(&self.input.uri, error))?;
+        let batch = self.batches.next().await.transpose().map_err(|error| Error::of_parquet(&self.input.uri, error))?;
         let Some(batch) = batch else {
             let whole = (self.read == self.total).then_some(None);
             return whole.ok_or_else(|| Error::unreadable(&self.input.uri, "it has fewer rows than its footer says"));
         };
-        if self.is_legacy && batch.columns().iter().any(has_early_time) {
+        let matters = self.calendar == Calendar::Legacy || self.reading.shape.footer_tells_calendar;
+        self.early_dates = (matters && batch.columns().iter().any(has_early_time)).then_some(self.calendar);
+        if self.early_dates == Some(Calendar::Legacy) {
             let what = format!(
                 "a file with dates before 1582 or times before 1900 in Spark's legacy calendar ({})",
                 self.input.uri
@@ -113,8 +130,8 @@ impl Rows {
         if let Some((_, value)) = input.constants.iter().find(|(name, _)| name == field.name()) {
             return Ok(Arc::new(StringArray::from_iter(std::iter::repeat_n(value.as_deref(), rows))));
         }
-        let array = match position(field, batch.schema_ref().fields(), shape.by_name) {
-            Some(index) => conform(batch.column(index), field, shape.by_name)?,
+        let array = match self.positions[column] {
+            Some(index) => conform(batch.column(index), field, shape)?,
             None => absent(field, rows)?,
         };
         if !(shape.data_columns..shape.written_columns()).contains(&column) {

@@ -1,5 +1,7 @@
 //! A table's current columns, as every file is read and written.
 
+use std::collections::HashSet;
+
 use arrow_schema::{DataType, Field, Fields};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
@@ -22,6 +24,10 @@ pub struct Shape {
     pub has_lineage: bool,
     /// Whether ids in files mean nothing.
     pub by_name: bool,
+    /// Every name that the table's name mapping has, those of dropped columns too.
+    pub mapped_names: HashSet<String>,
+    /// Whether Spark goes by a file's footer to tell the calendar of its early dates.
+    pub footer_tells_calendar: bool,
 }
 
 pub fn field(name: &str, kind: DataType, nullable: bool, id: Option<i64>) -> Field {

@@ -10,6 +10,7 @@ use parquet::basic::{Compression, LogicalType, Type as Physical, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
+use super::calendar::Calendar;
 use super::metrics::{Floats, count_floats, leaves};
 use super::{Output, UUID, failed, field_id};
 use crate::storage::{Storage, locate};
@@ -53,6 +54,9 @@ pub struct Sink {
     target: f64,
     open: Option<(ArrowWriter<Vec<u8>>, Vec<Floats>)>,
     outputs: Vec<Output>,
+    calendar: Option<Calendar>,
+    /// Takes the early dates of another calendar, since a footer can speak for only one.
+    twin: Option<Box<Sink>>,
 }
 
 impl Sink {
@@ -64,7 +68,20 @@ impl Sink {
             target: target as f64,
             open: None,
             outputs: Vec::new(),
+            calendar: None,
+            twin: None,
         }
+    }
+
+    /// The sink for rows whose early dates, if they have any, are in `calendar`.
+    pub fn for_calendar(&mut self, calendar: Option<Calendar>) -> &mut Self {
+        self.calendar = self.calendar.or(calendar);
+        if calendar.is_none() || calendar == self.calendar {
+            return self;
+        }
+        let twin =
+            Self::new(self.storage.clone(), self.schema.fields().clone(), self.folder.clone(), self.target as u64);
+        self.twin.get_or_insert_with(|| Box::new(Self { calendar, ..twin }))
     }
 
     fn writer(&self) -> Result<ArrowWriter<Vec<u8>>> {
@@ -112,6 +129,9 @@ impl Sink {
 
     async fn close(&mut self) -> Result<()> {
         let Some((mut writer, floats)) = self.open.take() else { return Ok(()) };
+        if let Some(entry) = self.calendar.and_then(Calendar::footer_entry) {
+            writer.append_key_value_metadata(entry);
+        }
         let footer = writer.finish().map_err(failed)?;
         let body = std::mem::take(writer.inner_mut());
         let starts = footer.row_groups().iter().filter_map(|group| group.columns().first());
@@ -128,6 +148,11 @@ impl Sink {
     }
 
     pub async fn finish(mut self) -> Result<Vec<Output>> {
-        self.close().await.map(|()| self.outputs)
+        self.close().await?;
+        if let Some(mut twin) = self.twin {
+            twin.close().await?;
+            self.outputs.append(&mut twin.outputs);
+        }
+        Ok(self.outputs)
     }
 }

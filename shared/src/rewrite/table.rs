@@ -1,5 +1,6 @@
 //! What a table format must offer a rewrite.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -70,6 +71,39 @@ pub enum Purpose {
     Undo,
 }
 
+pub enum Search {
+    Found(Origin),
+    NeverLanded,
+    /// The history that would tell is gone.
+    Unknown,
+}
+
+/// The most that other writers' commits have done to a table's rows, from the least harmful to an undo up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Since {
+    /// They have added rows, or only moved them between files.
+    #[default]
+    Appended,
+    /// They have deleted, updated or merged some.
+    Edited,
+    Unknown,
+    /// One has emptied the table, or put new rows in the place of all.
+    Replaced,
+}
+
+#[derive(Default)]
+pub struct Rewound {
+    /// The data files as they were, but for those that have left and returned since.
+    pub inputs: Vec<Input>,
+    /// By a file's URI, the deletes made since that would have hidden rows of it.
+    pub later_masks: HashMap<String, Vec<Arc<Mask>>>,
+    /// Those of our commits since.
+    pub labels: HashSet<String>,
+    pub since: Since,
+    /// The ids of the columns that identify a row, if the table declares them.
+    pub key_ids: Vec<i64>,
+}
+
 #[async_trait(?Send)]
 pub trait Rewritable {
     fn root(&self) -> &Location;
@@ -85,8 +119,12 @@ pub trait Rewritable {
     /// The live data files, each with its answers to `questions`.
     async fn inputs(&mut self, ctx: &Context, questions: &[Question]) -> Result<Vec<Input>>;
 
-    /// At least the files that a commit of ours removed, as they were before it. None if it has been rolled back.
-    async fn inputs_before(&mut self, ctx: &Context, origin: &Origin) -> Result<Vec<Input>>;
+    /// Looks for the commit of ours with this label, which was not made before `time_ms`.
+    async fn find_commit(&self, ctx: &Context, label: &str, time_ms: i64) -> Result<Search>;
+
+    /// The table before a commit of ours, and what has happened since. `None` if that commit has been rolled back. It
+    /// follows a call for inputs, and refuses if the files of then no longer fit the table.
+    async fn rewind(&mut self, ctx: &Context, origin: &Origin) -> Result<Option<Rewound>>;
 
     /// The columns to read and write. It follows a call for inputs.
     fn shape(&self) -> Result<Shape>;
@@ -97,13 +135,15 @@ pub trait Rewritable {
     /// Whether Z-order is of use to the table's readers.
     fn takes_zorder(&self) -> bool;
 
-    /// `None` if another writer has touched an input or the schema, and nothing was changed.
+    /// `None` if another writer has touched an input or the schema, and nothing was changed. An undo also loses to
+    /// a writer that has removed any file, or added one that the first question does not find recent.
     async fn commit(
         &mut self,
         ctx: &Context,
         approved: &Approved,
         purpose: Purpose,
         replacements: &[Replacement],
+        label: Option<&str>,
     ) -> Result<Option<Origin>>;
 }
 

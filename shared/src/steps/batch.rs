@@ -114,6 +114,7 @@ impl Cursor {
                 Turn::Done => {
                     let quiet =
                         matches!(task.report.status, Status::Unchanged | Status::Skipped) && stage != Stage::Athena;
+                    ctx.leases.release(&table.name).await;
                     self.finish_table();
                     !quiet || self.careful
                 }

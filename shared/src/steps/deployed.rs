@@ -12,8 +12,8 @@ use crate::erasure::attach_these;
 use crate::report::RunReport;
 use crate::state::{State, check_id, run_key};
 use crate::storage::{AnyStorage, Location};
-use crate::sweep::guests::Guests;
 use crate::sweep::review::{Plan, Review};
+use crate::sweep::sharing::Sharing;
 use crate::{Error, Result};
 
 pub struct Deployment {
@@ -107,7 +107,7 @@ impl Deployment {
             now: record.started,
             dry_run,
             neighbours: Arc::new(neighbours?),
-            guests: Arc::new(Guests::shared()),
+            sharing: Arc::new(Sharing::across_invocations()),
             ..ctx?
         };
         follow(attach_these(ctx, &record.erasures).await?, record.plan.as_deref()).await

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::advice;
 use super::stage::{Stage, Target};
+use crate::archive::Tagged;
 use crate::catalog::{Catalog, Inventory, Kind, Table};
 use crate::context::Context;
 use crate::formats::delta::is_delta;
@@ -31,27 +33,22 @@ pub struct Discovery {
     pub report: RunReport,
 }
 
-pub async fn discover(
-    policy: &Policy,
-    storage: &dyn Storage,
-    catalog: Option<&dyn Catalog>,
-    selection: &Selection,
-) -> Result<Discovery> {
-    let (inventory, unusable) = inventory(policy, storage, catalog, selection).await?;
+async fn discover(ctx: &Context, selection: &Selection) -> Result<Discovery> {
+    let policy = &*ctx.policy;
+    let listing = inventory(policy, &*ctx.storage, ctx.catalog.as_deref(), selection);
+    let ((mut inventory, unusable), tagged) = tokio::try_join!(listing, Tagged::load(ctx))?;
     let mut report = RunReport { tables: missing(policy, &inventory, selection), ..RunReport::default() };
     report.tables.extend(unusable);
-    for hold in &policy.holds {
-        for pattern in
-            hold.tables.iter().filter(|pattern| !inventory.tables.iter().any(|table| pattern.matches(&table.name)))
-        {
-            report.warnings.push(format!("the hold `{}` names `{pattern}`, which matches no table", hold.name));
-        }
-    }
+    report.warnings = advice::warnings(policy, &inventory.tables);
     let neighbours = neighbours(policy, &inventory);
+    let unlisted = tagged.unlisted(ctx, &inventory.tables).await?;
+    inventory.tables.extend(unlisted);
     let mut targets = Vec::new();
     for table in inventory.tables.into_iter().filter(|table| selection.covers(&table.name)) {
         let terms = policy.terms(&table);
-        let stages: Vec<_> = Stage::ALL.into_iter().filter(|stage| stage.applies(&table, &terms)).collect();
+        // Where the `archive` section has gone, its stage takes the tags back.
+        let is_due = |stage: &Stage| stage.applies(&table, &terms) || (*stage == Stage::Archive && tagged.has(&table));
+        let stages: Vec<_> = Stage::ALL.into_iter().filter(is_due).collect();
         if !stages.is_empty() {
             targets.push(Target { table, stages });
         } else if (!terms.rules.is_empty() || !selection.0.is_empty())
@@ -65,10 +62,11 @@ pub async fn discover(
 
 /// [`discover`] for a run: narrowed to its reviewed plan, or widened to the tables of its erasures.
 pub async fn for_run(ctx: &Context, selection: &Selection) -> Result<Discovery> {
-    let (found, switch) =
-        tokio::join!(discover(&ctx.policy, &*ctx.storage, ctx.catalog.as_deref(), selection), Switch::read(&ctx.state));
+    let (found, switch) = tokio::join!(discover(ctx, selection), Switch::read(&ctx.state));
     let Discovery { mut targets, neighbours, mut report } = found?;
-    report.warnings.extend(switch?.notice());
+    let switch = switch?;
+    report.stop_switch = switch.stopped;
+    report.warnings.extend(switch.notice());
     if let Review::Follow(plan) = &ctx.review {
         targets.retain(|target| plan.tables.contains_key(&target.table.name));
         let found: BTreeSet<_> = targets.iter().map(|target| &target.table.name).collect();
@@ -111,13 +109,7 @@ pub(crate) async fn inventory(
             unusable.push(failed((path.clone(), error.to_string())));
             Kind::Unknown
         });
-        inventory.tables.push(Table {
-            name: path.clone(),
-            kind,
-            entry: None,
-            locations: vec![root],
-            unread_metadata: None,
-        });
+        inventory.tables.push(Table::at_path(path, kind));
     }
     Ok((inventory, unusable))
 }
@@ -149,7 +141,6 @@ pub(crate) fn neighbours(policy: &Policy, inventory: &Inventory) -> Neighbours {
     let mut neighbours = Neighbours::new(inventory.unreadable.clone());
     for table in &inventory.tables {
         table.locations.iter().for_each(|place| neighbours.add(&table.name, place));
-        neighbours.metadata_files.extend(table.unread_metadata.clone().map(|file| (table.name.clone(), file)));
     }
     neighbours.add("the policy's `state`", &policy.state);
     if let Some(CatalogChoice::Sqlite { path, .. }) = &policy.catalog {

@@ -65,6 +65,7 @@ pub fn run<'a>(
             if let Err(error) = erasure::advance(ctx, table, (request, mode), &mut own, false, Deadline::NEVER).await {
                 own.stop(&error);
             }
+            ctx.leases.release(&table.name).await;
             watcher.finished(&own);
             report.tables.push(own);
         }

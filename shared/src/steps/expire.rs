@@ -28,6 +28,10 @@ pub async fn run(
         if orders.skip_listing && !resume && is_quiet(ctx, root, &record, wanted).await? {
             return guard::review(ctx, &Proposal::new(table, root)).map(|_| Step::Done(()));
         }
+        // Before the log is listed, since another run may be cleaning it.
+        if guard::review(ctx, &Proposal::new(table, root))?.is_some() {
+            ctx.leases.hold(ctx, table).await?;
+        }
         let key = format!("work/{}/{}/delta.json", ctx.run, digest(&[&table.name]));
         let opened = DeltaTable::reopen(ctx, table, if resume { ctx.state.load(&key).await? } else { None }).await?;
         let bookmark = opened.bookmark();

@@ -58,7 +58,8 @@ pub async fn context(policy: Policy) -> Result<Context> {
         storage,
         catalog,
         neighbours: Arc::default(),
-        guests: Arc::default(),
+        sharing: Arc::default(),
+        leases: Arc::default(),
         run: run_id(now, &crate::clock::new_id().to_string()),
         now,
         dry_run: true,
@@ -70,7 +71,7 @@ pub async fn context(policy: Policy) -> Result<Context> {
 #[derive(Default)]
 pub struct Options {
     pub selection: Selection,
-    /// The plan that was agreed to. A table that it does not show, or shows as stopped, is not touched.
+    /// The plan that was agreed to. A table that it does not show is not touched, nor a stage that it shows as stopped.
     pub agreed: Option<RunReport>,
     /// Stop and resume after this long, as a function does before its time-out.
     pub step: Option<Duration>,
@@ -95,7 +96,8 @@ pub async fn run(ctx: &Context, options: &Options, watcher: &dyn Watcher) -> Run
 fn run_boxed<'a>(ctx: &'a Context, options: &'a Options, watcher: &'a dyn Watcher) -> LocalBoxFuture<'a, RunReport> {
     Box::pin(async move {
         let started = clock::now();
-        match erasure::attach(ctx.clone()).await {
+        // What a plan has learnt of the other tables is out of date by the time that somebody has agreed to it.
+        match erasure::attach(Context { sharing: Arc::default(), ..ctx.clone() }).await {
             Ok(ctx) => conclude(&ctx, started, sweep(&ctx, options, watcher, started).await).await,
             Err(error) => conclude(ctx, started, Err(error)).await,
         }
@@ -105,10 +107,10 @@ fn run_boxed<'a>(ctx: &'a Context, options: &'a Options, watcher: &'a dyn Watche
 /// So that `status` shows the run even if it is killed.
 pub(crate) async fn announce(ctx: &Context, started: Timestamp) -> Result<()> {
     if ctx.dry_run {
-        Ok(())
-    } else {
-        ctx.state.save(&run_key(&ctx.run), &serde_json::json!({"started": started})).await
+        return Ok(());
     }
+    ctx.state.remove_drafts_of_killed_run().await;
+    ctx.state.save(&run_key(&ctx.run), &serde_json::json!({"started": started})).await
 }
 
 /// Certifies finished erasures, closes the report and, unless this is a dry run, saves it.
@@ -120,6 +122,7 @@ pub(crate) async fn conclude(ctx: &Context, started: Timestamp, result: Result<R
     {
         report.error.get_or_insert(error.to_string());
     }
+    report.warnings.extend(ctx.sharing.warnings().await);
     report.cost = Cost::of_requests();
     report.close(&ctx.run, ctx.dry_run, started);
     if !ctx.erasures.is_empty() {
@@ -145,20 +148,9 @@ async fn sweep(ctx: &Context, options: &Options, watcher: &dyn Watcher, started:
     let Discovery { mut targets, neighbours, mut report } = for_run(ctx, &options.selection).await?;
     announce(ctx, started).await?;
     let ctx = &Context { neighbours: Arc::new(neighbours), ..ctx.clone() };
-    if let Some(plan) = &options.agreed {
-        let shown: HashMap<_, _> = plan.tables.iter().map(|table| (&table.name, table)).collect();
-        targets.retain(|target| match shown.get(&target.table.name) {
-            Some(TableReport { status, reason: Some(reason), .. }) => {
-                report.tables.push(TableReport {
-                    status: *status,
-                    reason: Some(reason.clone()),
-                    ..Task::new(ctx, &target.table).report
-                });
-                false
-            }
-            shown => shown.is_some(),
-        });
-    }
+    let shown: HashMap<_, _> =
+        options.agreed.iter().flat_map(|plan| &plan.tables).map(|own| (&own.name, own)).collect();
+    targets.retain(|target| options.agreed.is_none() || shown.contains_key(&target.table.name));
     watcher.found(targets.len());
     let one_query = Semaphore::new(1);
     let tables = stream::iter(&targets).map(|target| async {
@@ -166,9 +158,18 @@ async fn sweep(ctx: &Context, options: &Options, watcher: &dyn Watcher, started:
         watcher.began(&table.name);
         let mut report = Task::new(ctx, table).report;
         for stage in stages {
+            if let Some((status, reason)) = shown.get(&table.name).and_then(|plan| plan.idle_stages.get(stage.name())) {
+                report.absorb(TableReport { status: *status, reason: Some(reason.clone()), ..TableReport::default() });
+                continue;
+            }
             let _turn = if *stage == Stage::Athena && !ctx.dry_run { one_query.acquire().await.ok() } else { None };
-            report.absorb(finish(*stage, ctx, table, options.step.filter(|_| !ctx.dry_run)).await);
+            let own = finish(*stage, ctx, table, options.step.filter(|_| !ctx.dry_run)).await;
+            if let (Some(reason), false) = (&own.reason, own.is_changed) {
+                report.idle_stages.insert(stage.name(), (own.status, reason.clone()));
+            }
+            report.absorb(own);
         }
+        ctx.leases.release(&table.name).await;
         watcher.finished(&report);
         report
     });

@@ -1,5 +1,6 @@
 //! The steps of a run. The command line loops over them; the state machines call them through the functions.
 
+pub(crate) mod advice;
 pub mod batch;
 pub mod deployed;
 pub mod discover;

@@ -15,6 +15,7 @@ use super::stage::Stage;
 use crate::report::{Cost, RunReport, TableReport};
 use crate::state::{State, report_key, run_id, run_key};
 use crate::storage::Location;
+use crate::sweep::sharing::Sharing;
 use crate::{Error, Result, erasure, oversight};
 
 #[derive(Deserialize)]
@@ -56,6 +57,7 @@ pub async fn report_run(deployment: &Deployment, event: Value) -> Result<Ending>
         report.tables.extend(tables);
         report.cost.add(cost);
     }
+    report.warnings.extend(Sharing::warnings_of_run(state, &id).await?);
     if let Err(error) = Heavy::learn(state, &report).await {
         report.warnings.push(format!("the list of large tables was not brought up to date: {error}"));
     }

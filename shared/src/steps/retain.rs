@@ -4,9 +4,11 @@ use crate::Result;
 use crate::catalog::{Kind, Table};
 use crate::clock::{Deadline, Step};
 use crate::context::Context;
+use crate::dating::Question;
 use crate::formats::folder::{Folder, HivePartitions, projected_layout};
 use crate::formats::{delta, iceberg};
 use crate::report::TableReport;
+use crate::rewrite::text_dates::{Dropping, TextDates};
 use crate::sweep::guard;
 use crate::sweep::purge::Purge;
 use crate::sweep::refusal::Refusal;
@@ -28,8 +30,15 @@ pub async fn run(
             Err(Refusal::Forbidden(format!("`rows` is for Iceberg and Delta tables, and this is a {} one", table.kind))
                 .into())
         }
-        Kind::Iceberg => iceberg::drop_aged(ctx, table, question, report).await.map(Step::Done),
-        Kind::Delta => delta::drop_aged(ctx, table, question, report).await.map(Step::Done),
+        Kind::Iceberg | Kind::Delta => {
+            if !resume && drop_aged(ctx, table, question, None, report).await? == Dropping::Done {
+                return Ok(Step::Done(()));
+            }
+            let Step::Done(dates) = TextDates::read(ctx, table, question, report, resume, deadline).await? else {
+                return Ok(Step::Continue);
+            };
+            drop_aged(ctx, table, question, Some(&dates), report).await.map(|_| Step::Done(()))
+        }
         Kind::Hive => {
             let hive = ctx.catalog()?.hive_table(table.entry()?).await?;
             let root = &hive.root;
@@ -50,5 +59,19 @@ pub async fn run(
             let aged = &Folder { ctx, root, cutoff, layout, files, recursive: retention.recursive.unwrap_or(true) };
             Purge { ctx, table, root, cutoff, aged, report }.run(resume, deadline).await
         }
+    }
+}
+
+async fn drop_aged(
+    ctx: &Context,
+    table: &Table,
+    question: &Question,
+    text_dates: Option<&TextDates>,
+    report: &mut TableReport,
+) -> Result<Dropping> {
+    if table.kind == Kind::Iceberg {
+        Box::pin(iceberg::drop_aged(ctx, table, question, text_dates, report)).await
+    } else {
+        Box::pin(delta::drop_aged(ctx, table, question, text_dates, report)).await
     }
 }

@@ -126,15 +126,16 @@ impl Task {
             }
             Stage::Athena => return self.vacuum(ctx, table, deadline).await,
 
+            // With no section, it takes its tags back.
+            Stage::Archive => {
+                let step = Box::pin(archive::run(ctx, table, &mut self.report, deadline)).await;
+                self.follow(step)
+            }
             _ if !stage.applies(table, &ctx.policy.terms(table)) => {
                 Err(Error::Skipped("the policy changed during the run".into()))
             }
             Stage::Rewrite => {
                 let step = Box::pin(rewrite::run(ctx, table, &mut self.report, self.resume, deadline)).await;
-                self.follow(step)
-            }
-            Stage::Archive => {
-                let step = Box::pin(archive::run(ctx, table, &mut self.report, deadline)).await;
                 self.follow(step)
             }
             Stage::Retention => {

@@ -85,9 +85,10 @@ fn remove_all(root: &Path, targets: &[Target]) -> Vec<Removal> {
 fn write(path: &Path, body: &[u8], overwrite: bool) -> io::Result<bool> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
-    let draft = folder.join(format!(".{}.tmp", crate::clock::new_id()));
-    let placed = File::create_new(&draft)
-        .and_then(|mut file| file.write_all(body).and_then(|()| file.sync_data()))
+    let (draft, mut file) = super::drafts::create(folder)?;
+    let placed = file
+        .write_all(body)
+        .and_then(|()| file.sync_data())
         .and_then(|()| if overwrite { fs::rename(&draft, path) } else { fs::hard_link(&draft, path) });
     if placed.is_err() || !overwrite {
         optional(fs::remove_file(&draft))?;

@@ -1,5 +1,7 @@
 //! Objects on S3 and on local disk, behind one interface that takes exact keys.
 
+mod conditional;
+mod drafts;
 mod local;
 mod location;
 mod pace;
@@ -17,11 +19,13 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 
+pub use self::conditional::Conditional;
+pub(crate) use self::drafts::{is_draft, remove_drafts};
 pub use self::location::{Location, file_name};
 pub use self::parquet_file::ParquetFile;
 pub use self::past::Past;
 pub(crate) use self::s3::S3;
-pub use self::tiers::{Speed, Thaw, Tiers};
+pub use self::tiers::{Offline, Speed, Thaw, Tiers};
 pub use self::versions::{Marker, Version, VersionPage, Versions};
 use crate::clock::{Deadline, Step};
 use crate::policy::Class;
@@ -126,6 +130,10 @@ pub trait Storage: Send + Sync {
     async fn keeps_versions(&self, root: &Location) -> Result<bool>;
 
     fn tiers(&self) -> Option<&dyn Tiers> {
+        None
+    }
+
+    fn conditional(&self) -> Option<&dyn Conditional> {
         None
     }
 
@@ -241,6 +249,10 @@ impl Storage for AnyStorage {
     }
 
     fn tiers(&self) -> Option<&dyn Tiers> {
+        Some(&self.s3)
+    }
+
+    fn conditional(&self) -> Option<&dyn Conditional> {
         Some(&self.s3)
     }
 

@@ -62,8 +62,9 @@ impl ParquetFile {
         }
         let mut file = Self { storage, at: at.clone(), size, tail };
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let mut metadata =
-            ArrowReaderMetadata::load_async(&mut file, options.clone()).await.map_err(|error| unreadable(&error))?;
+        let mut metadata = ArrowReaderMetadata::load_async(&mut file, options.clone())
+            .await
+            .map_err(|error| Error::of_parquet(&at, error))?;
         let mut is_int96 = metadata.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Type::INT96);
         let fields: Fields = metadata.schema().fields().iter().map(|field| in_micros(field, &mut is_int96)).collect();
         if fields != *metadata.schema().fields() {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use aws_sdk_s3::error::ProvideErrorMetadata;
+use aws_sdk_s3::operation::head_object::HeadObjectOutput;
 use aws_sdk_s3::types::{GlacierJobParameters, RestoreRequest, Tag, Tagging, Tier};
 use serde::Serialize;
 
@@ -31,6 +32,13 @@ pub enum Speed {
     Bulk,
 }
 
+/// An object in an offline class, or in an archive tier of Intelligent-Tiering.
+pub struct Offline {
+    pub class: Class,
+    pub size: u64,
+    pub state: Thaw,
+}
+
 #[async_trait]
 pub trait Tiers: Send + Sync {
     /// `None` if the object is gone.
@@ -44,11 +52,18 @@ pub trait Tiers: Send + Sync {
         Ok(Class::Standard)
     }
 
-    /// For an object in an offline class.
-    async fn thaw(&self, at: &Location) -> Result<Thaw>;
+    /// `None` for an object that can be read without a restore.
+    async fn offline(&self, at: &Location) -> Result<Option<Offline>>;
 
     /// Asks for a readable copy that lasts `days`. For one that has a copy already, this renews it.
-    async fn restore(&self, at: &Location, days: u16, speed: Speed) -> Result<()>;
+    async fn restore(&self, at: &Location, days: Option<u16>, speed: Speed) -> Result<()>;
+}
+
+impl S3 {
+    async fn head(&self, at: &Location) -> Result<HeadObjectOutput> {
+        let request = self.client().await.head_object().bucket(bucket(at)).key(at.key());
+        self.pace.run(request.send()).await?.map_err(|error| Error::request(format!("read {at}"), describe(&error)))
+    }
 }
 
 #[async_trait]
@@ -77,33 +92,27 @@ impl Tiers for S3 {
     }
 
     async fn class(&self, at: &Location) -> Result<Class> {
-        let request = self.client().await.head_object().bucket(bucket(at)).key(at.key());
-        let reply = self
-            .pace
-            .run(request.send())
-            .await?
-            .map_err(|error| Error::request(format!("read {at}"), describe(&error)))?;
+        let reply = self.head(at).await?;
         // A class that we never move files to, such as ONEZONE_IA, is still somebody's archive.
         Ok(reply
             .storage_class()
             .map_or(Class::Standard, |class| Class::named(class.as_str()).unwrap_or(Class::StandardIa)))
     }
 
-    async fn thaw(&self, at: &Location) -> Result<Thaw> {
-        let request = self.client().await.head_object().bucket(bucket(at)).key(at.key());
-        let reply = self
-            .pace
-            .run(request.send())
-            .await?
-            .map_err(|error| Error::request(format!("read {at}"), describe(&error)))?;
-        Ok(match reply.restore() {
+    async fn offline(&self, at: &Location) -> Result<Option<Offline>> {
+        let reply = self.head(at).await?;
+        let class = reply.storage_class().and_then(|class| Class::named(class.as_str()));
+        let state = match reply.restore() {
             None => Thaw::Archived,
             Some(state) if state.contains("ongoing-request=\"false\"") => Thaw::Readable,
             Some(_) => Thaw::Restoring,
-        })
+        };
+        let size = reply.content_length().unwrap_or(0).unsigned_abs();
+        let class = class.filter(|class| class.is_offline() || reply.archive_status().is_some());
+        Ok(class.map(|class| Offline { class, size, state }))
     }
 
-    async fn restore(&self, at: &Location, days: u16, speed: Speed) -> Result<()> {
+    async fn restore(&self, at: &Location, days: Option<u16>, speed: Speed) -> Result<()> {
         let failed = |cause: String| Error::request(format!("restore {at} (s3:RestoreObject)"), cause);
         let tier = match speed {
             Speed::Expedited => Tier::Expedited,
@@ -111,7 +120,7 @@ impl Tiers for S3 {
             Speed::Bulk => Tier::Bulk,
         };
         let job = GlacierJobParameters::builder().tier(tier).build().map_err(|error| failed(error.to_string()))?;
-        let restore = RestoreRequest::builder().days(days.into()).glacier_job_parameters(job).build();
+        let restore = RestoreRequest::builder().set_days(days.map(i32::from)).glacier_job_parameters(job).build();
         let request = self.client().await.restore_object().bucket(bucket(at)).key(at.key()).restore_request(restore);
         match self.pace.run(request.send()).await? {
             Err(error) if error.code() != Some("RestoreAlreadyInProgress") => Err(failed(describe(&error))),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use async_trait::async_trait;
 use aws_sdk_s3::error::ProvideErrorMetadata;
 use aws_sdk_s3::primitives::DateTime;
-use aws_sdk_s3::types::{EncodingType, ObjectLockLegalHoldStatus, ReplicationRuleStatus};
+use aws_sdk_s3::types::{BucketVersioningStatus, EncodingType, ObjectLockLegalHoldStatus, ReplicationRuleStatus};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -46,6 +46,9 @@ pub trait Versions: Send + Sync {
     /// Whether versioning is on, or ever was.
     async fn is_versioned(&self, root: &Location) -> Result<bool>;
 
+    /// Whether a deleted object stays behind as a version. While versioning is suspended, it may not.
+    async fn is_enabled(&self, root: &Location) -> Result<bool>;
+
     /// One page of the versions whose keys, relative to `root`, start with `prefix`.
     async fn list_versions(&self, root: &Location, prefix: &str, after: Option<Marker>) -> Result<VersionPage>;
 
@@ -83,12 +86,22 @@ impl dyn Versions + '_ {
     }
 }
 
+impl S3 {
+    async fn versioning(&self, root: &Location) -> Result<Option<BucketVersioningStatus>> {
+        let reply = self.client().await.get_bucket_versioning().bucket(bucket(root)).send().await;
+        let action = format!("read the settings of bucket {} (s3:GetBucketVersioning)", bucket(root));
+        Ok(reply.map_err(|error| Error::request(action, describe(&error)))?.status)
+    }
+}
+
 #[async_trait]
 impl Versions for S3 {
     async fn is_versioned(&self, root: &Location) -> Result<bool> {
-        let reply = self.client().await.get_bucket_versioning().bucket(bucket(root)).send().await;
-        let action = format!("read the settings of bucket {} (s3:GetBucketVersioning)", bucket(root));
-        Ok(reply.map_err(|error| Error::request(action, describe(&error)))?.status().is_some())
+        Ok(self.versioning(root).await?.is_some())
+    }
+
+    async fn is_enabled(&self, root: &Location) -> Result<bool> {
+        Ok(self.versioning(root).await? == Some(BucketVersioningStatus::Enabled))
     }
 
     async fn list_versions(&self, root: &Location, prefix: &str, after: Option<Marker>) -> Result<VersionPage> {

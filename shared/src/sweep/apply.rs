@@ -1,7 +1,9 @@
 //! Deletion. No other module may remove an object.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::cell::Cell;
+use std::time::Duration;
 
+use async_trait::async_trait;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,8 @@ use crate::{Error, Result};
 const PARALLEL_CHUNKS: usize = 2;
 /// On disk a chunk is deleted in less time than a busy disk takes to flush its outcomes.
 const PARALLEL_LOCAL_CHUNKS: usize = 4;
+/// How long deletion goes on before it asks whether the other tables are due to be read again.
+const BETWEEN_UPDATES: Duration = Duration::from_secs(10);
 const NAMED_FAILURES: usize = 3;
 
 /// How far the files of an intent have been dealt with.
@@ -29,52 +33,59 @@ pub struct Progress {
     next_chunk: u32,
     failures: u64,
     examples: Vec<String>,
+    /// Files that were kept for another table.
+    #[serde(default)]
+    lent: u64,
 }
 
-/// The last word on a journalled file: `None` to delete it, or the outcome that it has without a request.
-pub type Verdict = Option<(Outcome, Option<&'static str>)>;
+impl Progress {
+    pub fn has_kept_for_others(&self) -> bool {
+        self.lent > 0
+    }
+}
+
+/// The last word on a journalled file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Delete,
+    /// It has this outcome without a request.
+    Settled(Outcome),
+    Failed(&'static str),
+}
+
+#[async_trait(?Send)]
+pub trait Judge {
+    /// Looks at the table once more, just before these files are deleted.
+    async fn verdicts(&self, files: &[Doomed]) -> Result<Vec<Verdict>>;
+}
+
+/// For files that nothing can come to need.
+#[async_trait(?Send)]
+impl Judge for () {
+    async fn verdicts(&self, files: &[Doomed]) -> Result<Vec<Verdict>> {
+        Ok(vec![Verdict::Delete; files.len()])
+    }
+}
 
 pub struct Deletion<'a> {
     pub ctx: &'a Context,
     pub approved: &'a Approved,
     pub intent: &'a Intent,
     pub rules: &'a Rules,
-    pub verdict: &'a (dyn Fn(&Doomed) -> Verdict + Sync),
+    pub judge: &'a dyn Judge,
 }
 
 impl Deletion<'_> {
     /// Deletes chunk after chunk. If any file is left, the answer is an error, after the others have been tried.
     pub async fn run(&self, progress: &mut Progress, report: &mut TableReport, deadline: Deadline) -> Result<Step> {
-        let first = progress.next_chunk;
-        // After an error no chunk is begun, but one that is under way must still reach the journal.
-        let (failed, mut first_error) = (AtomicBool::new(false), None);
-        let is_due = |chunk: &u32| *chunk == first || !(deadline.passed() || failed.load(Ordering::Relaxed));
-        let due = (first..self.intent.chunks).take_while(is_due);
-        let at_once = if self.intent.root.is_local() { PARALLEL_LOCAL_CHUNKS } else { PARALLEL_CHUNKS };
-        let mut chunks = stream::iter(due.fuse()).map(|chunk| self.chunk(chunk)).buffered(at_once).boxed();
-        while let Some(result) = chunks.next().await {
-            let (settled, recorded) = result.unwrap_or_else(|error| (Vec::new(), Err(error)));
-            for Settled { file, outcome, error } in settled {
-                if outcome == Outcome::Deleted {
-                    report.count_deleted(file.reason, Tally::one(file.size));
-                } else if outcome == Outcome::Failed {
-                    progress.failures += 1;
-                    if progress.examples.len() < NAMED_FAILURES {
-                        progress.examples.push(format!(
-                            "{} ({})",
-                            self.intent.root.join(&file.key),
-                            error.unwrap_or_default()
-                        ));
-                    }
-                }
+        while progress.next_chunk < self.intent.chunks {
+            if self.ctx.sharing.update(self.ctx, self.approved.table(), deadline).await? == Step::Continue {
+                return Ok(Step::Continue);
             }
-            first_error = first_error.or(recorded.err());
-            failed.store(first_error.is_some(), Ordering::Relaxed);
-            progress.next_chunk += u32::from(first_error.is_none());
-        }
-        first_error.map_or(Ok(()), Err)?;
-        if progress.next_chunk < self.intent.chunks {
-            return Ok(Step::Continue);
+            self.chunks_until(deadline.at_most(BETWEEN_UPDATES), progress, report).await?;
+            if deadline.passed() && progress.next_chunk < self.intent.chunks {
+                return Ok(Step::Continue);
+            }
         }
         if progress.failures == 0 {
             return Ok(Step::Done(()));
@@ -85,27 +96,75 @@ impl Deletion<'_> {
         Err(Error::Failed(format!("{files} could not be deleted, such as {examples}; check that we have {right}")))
     }
 
+    async fn chunks_until(&self, deadline: Deadline, progress: &mut Progress, report: &mut TableReport) -> Result<()> {
+        let first = progress.next_chunk;
+        // After an error no chunk is begun, but one that is under way must still reach the journal.
+        let (failed, mut first_error) = (Cell::new(false), None);
+        let is_due = |chunk: &u32| *chunk == first || !(deadline.passed() || failed.get());
+        let due = (first..self.intent.chunks).take_while(is_due);
+        let at_once = if self.intent.root.is_local() { PARALLEL_LOCAL_CHUNKS } else { PARALLEL_CHUNKS };
+        let mut chunks = stream::iter(due.fuse()).map(|chunk| self.chunk(chunk)).buffered(at_once).boxed_local();
+        while let Some(result) = chunks.next().await {
+            let (settled, recorded) = result.unwrap_or_else(|error| (Vec::new(), Err(error)));
+            settled.into_iter().for_each(|settled| self.count(settled, progress, report));
+            first_error = first_error.or(recorded.err());
+            failed.set(first_error.is_some());
+            progress.next_chunk += u32::from(first_error.is_none());
+        }
+        first_error.map_or(Ok(()), Err)
+    }
+
+    fn count(&self, settled: Settled, progress: &mut Progress, report: &mut TableReport) {
+        let Settled { file, outcome, error, needed_by } = settled;
+        if let Some(borrower) = needed_by {
+            progress.lent += 1;
+            report.count_kept_for([(borrower, Tally::one(file.size))]);
+        } else if outcome == Outcome::Deleted {
+            report.count_deleted(file.reason, Tally::one(file.size));
+        } else if outcome == Outcome::Failed {
+            progress.failures += 1;
+            if progress.examples.len() < NAMED_FAILURES {
+                progress.examples.push(format!("{} ({})", self.intent.root.join(&file.key), error.unwrap_or_default()));
+            }
+        }
+    }
+
     /// What became of the chunk's files, and whether that reached the journal.
     async fn chunk(&self, chunk: u32) -> Result<(Vec<Settled>, Result<()>)> {
-        if self.intent.root != *self.approved.root() {
+        let (ctx, root) = (self.ctx, self.approved.root());
+        if self.intent.root != *root {
             return Err(Error::Failed("the journal is for another location".into()));
         }
+        let files = self.intent.files(&ctx.state, chunk).await?;
+        // Everything that could spare a file is asked last, so that as little time as possible follows its answer.
+        let lent = ctx.sharing.lent(ctx, self.approved.table(), root);
+        let (verdicts, lent, ()) = tokio::try_join!(self.judge.verdicts(&files), lent, switch::check(&ctx.state))?;
+        self.approved.hold_lease(ctx).await?;
+
         let (mut settled, mut doomed) = (Vec::new(), Vec::new());
-        let (files, ()) = tokio::try_join!(self.intent.files(&self.ctx.state, chunk), switch::check(&self.ctx.state))?;
-        for file in files {
+        for (file, verdict) in files.into_iter().zip(verdicts) {
             self.approved.check_key(&file.key)?;
-            match (self.verdict)(&file).or_else(|| (!self.is_reviewed(&file)).then_some((Outcome::Kept, None))) {
-                Some((outcome, error)) => settled.push(Settled { file, outcome, error: error.map(str::to_owned) }),
-                None => doomed.push(file),
+            // No table reads a noncurrent version.
+            let borrower = if file.version_id.is_none() { lent.borrower_of(&file.key) } else { None };
+            match verdict {
+                Verdict::Settled(outcome) => settled.push(Settled::new(file, outcome)),
+                Verdict::Failed(why) => {
+                    settled.push(Settled { error: Some(why.to_owned()), ..Settled::new(file, Outcome::Failed) })
+                }
+                Verdict::Delete if borrower.is_some() || !self.is_reviewed(&file) => {
+                    settled
+                        .push(Settled { needed_by: borrower.map(str::to_owned), ..Settled::new(file, Outcome::Kept) });
+                }
+                Verdict::Delete => doomed.push(file),
             }
         }
         let removals = join_all(doomed.chunks(DELETE_BATCH).map(|batch| self.delete(batch))).await;
         settled.extend(doomed.into_iter().zip(removals.into_iter().flatten()).map(|(file, removal)| match removal {
-            Removal::Done => Settled { file, outcome: Outcome::Deleted, error: None },
-            Removal::Changed => Settled { file, outcome: Outcome::Kept, error: None },
-            Removal::Failed(error) => Settled { file, outcome: Outcome::Failed, error: Some(error) },
+            Removal::Done => Settled::new(file, Outcome::Deleted),
+            Removal::Changed => Settled::new(file, Outcome::Kept),
+            Removal::Failed(error) => Settled { error: Some(error), ..Settled::new(file, Outcome::Failed) },
         }));
-        let recorded = self.intent.record(&self.ctx.state, chunk, self.rules, &settled).await;
+        let recorded = self.intent.record(&ctx.state, chunk, self.rules, &settled).await;
         Ok((settled, recorded))
     }
 
@@ -142,7 +201,7 @@ pub async fn remove_empty_folders(ctx: &Context, approved: &Approved, mut folder
     // Children come before their parents.
     folders.sort_by(|a, b| b.cmp(a));
     for batch in folders.chunks(DELETE_BATCH) {
-        switch::check(&ctx.state).await?;
+        approved.confirm(ctx).await?;
         let targets = batch.iter().map(|folder| Target { key: folder.clone(), unless_changed: None });
         ctx.storage.delete(approved.root(), targets.collect()).await;
     }
@@ -158,7 +217,7 @@ pub async fn remove_markers(ctx: &Context, approved: &Approved, markers: &[Versi
         .map(|version| (version.key.clone(), version.id.clone()))
         .collect();
     let Some(versions) = ctx.storage.versions(approved.root()).filter(|_| !empty.is_empty()) else { return Ok(()) };
-    switch::check(&ctx.state).await?;
+    approved.confirm(ctx).await?;
     first_failure(
         "remove a delete marker (s3:DeleteObjectVersion)",
         versions.delete_versions(approved.root(), empty).await,
@@ -203,5 +262,18 @@ pub async fn note_versions(ctx: &Context, root: &Location, report: &mut TableRep
              so deleted bytes are only hidden, not freed",
         ),
         Err(error) => report.note(format!("if the bucket is versioned, deleted bytes are only hidden ({error})")),
+    }
+}
+
+/// For files that are deleted at once, with no history to hold them: says so if nothing will bring them back.
+pub async fn note_permanence(ctx: &Context, root: &Location, report: &mut TableReport) {
+    let is_versioned = match ctx.storage.versions(root) {
+        Some(versions) => versions.is_enabled(root).await.unwrap_or(false),
+        None => false,
+    };
+    if !is_versioned {
+        report.permanent = true;
+        report
+            .note("the aged files are deleted at once and no versions are known to be kept, so this cannot be undone");
     }
 }

@@ -43,7 +43,7 @@ impl Mark {
     pub const SEEN: u8 = 4;
     /// An interrupted run meant to delete it.
     pub const CARRIED: u8 = 8;
-    /// Dead, but the policy says to leave it for now.
+    /// Dead, but left for now, because the policy says so or another table needs it.
     pub const DEFERRED: u8 = 16;
 
     pub fn dead(reason: Reason, flags: u8) -> Self {

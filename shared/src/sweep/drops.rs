@@ -9,8 +9,12 @@ use crate::catalog::{PartitionDefinition, Table};
 use crate::context::Context;
 use crate::dating::{Basis, Cutoff, Format, Question};
 use crate::state::{State, digest};
-use crate::storage::Location;
+use crate::storage::{Location, file_name};
 use crate::{Error, Result, clock};
+
+/// The keys under which a commit of ours names its run and, if it is a drop or an undo, its record.
+pub const RUN: &str = "lakesweep.run";
+pub const LABEL: &str = "lakesweep.label";
 
 /// Where the table's own history tells what a commit of ours removed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +33,16 @@ pub struct AgedRows {
 }
 
 impl AgedRows {
+    fn of(question: &Question) -> Result<Self> {
+        let (columns, format) = question.columns()?;
+        Ok(Self {
+            columns: columns.to_vec(),
+            format: format.map(ToString::to_string),
+            cutoff: question.cutoff.instant,
+            zone: None,
+        })
+    }
+
     pub fn question(&self) -> Result<Question> {
         let format = self.format.clone().map(Format::try_from).transpose().map_err(Error::Failed)?;
         let zone = jiff::tz::TimeZone::get(self.zone.as_deref().unwrap_or("UTC"))
@@ -60,20 +74,29 @@ pub struct Dropped {
     /// Set if the files lost only these rows.
     pub rows: Option<AgedRows>,
     pub origin: Option<Origin>,
-    /// A digest of the live files when an undo was about to commit. Set until that commit's outcome is known.
+    /// What dated the files that went whole, where columns did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub before_undo: Option<String>,
+    pub whole: Option<AgedRows>,
+    /// When it was announced. The commit of a record that has no time bears no label.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<Timestamp>,
+    /// For a folder: the pattern that dated its paths, or `*` if their times did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<String>,
     /// For a folder or a Hive table, whose objects are deleted at once.
     pub intent: Option<Intent>,
     pub partitions: Vec<PartitionDefinition>,
 }
+
+/// The `layout` of a folder whose files were dated by when they were modified.
+pub const BY_MODIFIED: &str = "*";
 
 fn folder(run: &str, table: &str) -> String {
     format!("journal/drops/{run}/{}", digest(&[table]))
 }
 
 impl Dropped {
-    pub fn of_files(table: &Table, root: &Location, files: Vec<String>, bytes: u64) -> Self {
+    fn new(table: &Table, root: &Location, files: Vec<String>, bytes: u64) -> Self {
         Self {
             key: String::new(),
             table: table.clone(),
@@ -83,31 +106,46 @@ impl Dropped {
             files,
             rows: None,
             origin: None,
-            before_undo: None,
+            whole: None,
+            time: None,
+            layout: None,
             intent: None,
             partitions: Vec::new(),
         }
     }
 
-    pub fn of_rows(table: &Table, root: &Location, files: Vec<String>, question: &Question) -> Result<Self> {
-        let (columns, format) = question.columns()?;
-        let rows = AgedRows {
-            columns: columns.to_vec(),
-            format: format.map(ToString::to_string),
-            cutoff: question.cutoff.instant,
-            zone: None,
-        };
-        Ok(Self { rows: Some(rows), ..Self::of_files(table, root, files, 0) })
+    pub fn of_files(
+        table: &Table,
+        root: &Location,
+        files: Vec<String>,
+        bytes: u64,
+        question: &Question,
+    ) -> Result<Self> {
+        Ok(Self { whole: Some(AgedRows::of(question)?), ..Self::new(table, root, files, bytes) })
     }
 
-    pub fn of_objects(self, intent: Intent, partitions: Vec<PartitionDefinition>) -> Self {
-        Self { fate: Fate::Landed, intent: Some(intent), partitions, ..self }
+    pub fn of_rows(table: &Table, root: &Location, files: Vec<String>, question: &Question) -> Result<Self> {
+        Ok(Self { rows: Some(AgedRows::of(question)?), ..Self::new(table, root, files, 0) })
+    }
+
+    pub fn of_objects(table: &Table, intent: Intent, bytes: u64, partitions: Vec<PartitionDefinition>) -> Self {
+        let record = Self::new(table, &intent.root, Vec::new(), bytes);
+        Self { fate: Fate::Landed, intent: Some(intent), partitions, ..record }
+    }
+
+    /// What its commit is labelled with, so that it can be found if the run dies before it has noted where that is.
+    pub fn label(&self) -> &str {
+        file_name(&self.key).trim_end_matches(".json")
     }
 
     pub async fn announce(mut self, ctx: &Context) -> Result<Self> {
         super::switch::check(&ctx.state).await?;
         self.key = format!("{}/{}.json", folder(&ctx.run, &self.table.name), clock::new_id());
-        self.rows.iter_mut().for_each(|rows| rows.zone = ctx.policy.timezone.iana_name().map(str::to_owned));
+        self.time = Some(clock::now());
+        self.rows
+            .iter_mut()
+            .chain(&mut self.whole)
+            .for_each(|rows| rows.zone = ctx.policy.timezone.iana_name().map(str::to_owned));
         ctx.state.save(&self.key, &self).await.map(|()| self)
     }
 
@@ -129,6 +167,14 @@ impl Dropped {
             .into_iter()
             .filter(|object| object.key.ends_with(".json"))
             .map(|object| format!("{folder}/{}", object.key));
+        Self::load_all(state, keys).await
+    }
+
+    pub async fn reload(state: &State, records: Vec<Self>) -> Result<Vec<Self>> {
+        Self::load_all(state, records.into_iter().map(|record| record.key)).await
+    }
+
+    async fn load_all(state: &State, keys: impl Iterator<Item = String>) -> Result<Vec<Self>> {
         let load = |key: String| async move { state.require::<Self>(&key).await.map(|record| Self { key, ..record }) };
         stream::iter(keys).map(load).buffered(16).try_collect().await
     }

@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::history::{TABLE_LOGS, is_iceberg_metadata};
 use super::refusal::Refusal;
 use super::review::{Act, Review};
+use super::switch;
 use crate::catalog::Table;
 use crate::context::Context;
 use crate::dating::Cutoff;
@@ -32,13 +33,23 @@ impl<'a> Proposal<'a> {
 
 /// Permission to commit to one table and to delete below its root.
 pub struct Approved {
-    table: String,
+    table: Table,
     root: Location,
 }
 
 impl Approved {
     pub fn table(&self) -> &str {
-        &self.table
+        &self.table.name
+    }
+
+    /// Comes just before each change: the stop switch must be off, and the table's lease this run's.
+    pub async fn confirm(&self, ctx: &Context) -> Result<()> {
+        switch::check(&ctx.state).await?;
+        self.hold_lease(ctx).await
+    }
+
+    pub async fn hold_lease(&self, ctx: &Context) -> Result<()> {
+        ctx.leases.hold(ctx, &self.table).await
     }
 
     pub fn root(&self) -> &Location {
@@ -79,7 +90,7 @@ pub fn review(ctx: &Context, proposal: &Proposal) -> Result<Option<Approved>> {
     {
         return Err(Refusal::ShortAge.into());
     }
-    Ok((!ctx.dry_run).then(|| Approved { table: table.name.clone(), root: (*root).clone() }))
+    Ok((!ctx.dry_run).then(|| Approved { table: (*table).clone(), root: (*root).clone() }))
 }
 
 /// The error for a change that is under way when [`review`] no longer approves.
@@ -88,9 +99,9 @@ pub(crate) fn became_dry_run() -> Error {
 }
 
 /// Whoever reviewed a plan has seen how much it takes.
-pub fn within_limit(ctx: &Context, bytes: u64, of_bytes: u64) -> bool {
+pub fn within_limit(ctx: &Context, table: &Table, bytes: u64, of_bytes: u64) -> bool {
     matches!(ctx.review, Review::Follow(_))
-        || bytes as f64 * 100.0 <= of_bytes as f64 * ctx.policy.limits.max_drop_percent
+        || bytes as f64 * 100.0 <= of_bytes as f64 * ctx.policy.drop_limit(table).percent
 }
 
 /// [`review`] for live data that is to go because of its age: `bytes` of the table's `of_bytes`, or of as many of them
@@ -116,10 +127,10 @@ pub fn review_drop(
         ))
         .into());
     }
-    if !within_limit(ctx, bytes, of_bytes) {
+    if !within_limit(ctx, table, bytes, of_bytes) {
         let percent = bytes as f64 * 100.0 / of_bytes as f64;
         if !ctx.review.is_recording() {
-            return Err(Refusal::TooMuch { percent, limit: ctx.policy.limits.max_drop_percent }.into());
+            return Err(Refusal::TooMuch { percent, limit: ctx.policy.drop_limit(table) }.into());
         }
         ctx.review.record_excess(&table.name, percent);
     }

@@ -41,16 +41,31 @@ pub trait History: Send + Sync {
     /// Learns of commits made since the table was opened. What is to expire can only shrink.
     async fn refresh(&mut self) -> Result<()>;
 
+    /// [`History::refresh`] before the trace, for a format that is opened before its lease is taken.
+    async fn catch_up(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     fn classify(&self, key: &str) -> Stray;
 
     /// Refuses if the file at `key` shows that someone else uses this location.
     async fn inspect(&self, key: &str) -> Result<()>;
+
+    /// The same for the places that the listing, if there was one, did not show.
+    async fn inspect_unlisted(&self, _root_was_listed: bool) -> Result<()> {
+        Ok(())
+    }
 
     /// Finds the name of a file for which [`Survey::is_missing`] holds.
     async fn find_missing(&self, survey: &Survey) -> Result<Option<String>>;
 
     /// Removes the expired history from the table's metadata. When this returns, the survey knows every live file.
     async fn commit(&mut self, survey: &mut Survey, intent: &Intent) -> Result<()>;
+
+    /// The part of [`History::commit`] that keeps streaming writers' checkpoint marks, for when Athena does the rest.
+    async fn carry_marks(&mut self, _intent: &Intent) -> Result<()> {
+        Ok(())
+    }
 
     /// Says what expires and what stays.
     fn describe(&self, report: &mut TableReport);

@@ -109,7 +109,7 @@ impl Spool {
 
     /// Writes the rest, then the intent that covers all of it. Sealing again, after more was pushed, extends it.
     pub async fn seal(&mut self, ctx: &Context, approved: &Approved) -> Result<Intent> {
-        switch::check(&ctx.state).await?;
+        approved.confirm(ctx).await?;
         self.flush(&ctx.state, self.waiting.len()).await?;
         let intent = Intent {
             job: self.job.clone().ok_or_else(|| Error::Failed("a plan has no journal".into()))?,
@@ -165,6 +165,9 @@ pub struct Line<'a> {
     pub outcome: Outcome,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Cow<'a, str>>,
+    /// The other table for whose sake it was kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needed_by: Option<Cow<'a, str>>,
     pub time: Cow<'a, str>,
 }
 
@@ -186,6 +189,13 @@ pub struct Settled {
     pub file: Doomed,
     pub outcome: Outcome,
     pub error: Option<String>,
+    pub needed_by: Option<String>,
+}
+
+impl Settled {
+    pub fn new(file: Doomed, outcome: Outcome) -> Self {
+        Self { file, outcome, error: None, needed_by: None }
+    }
 }
 
 impl Intent {
@@ -193,11 +203,11 @@ impl Intent {
         Ok(state.require::<Chunk>(&chunk_key(&self.job, chunk)).await?.files.into_owned())
     }
 
-    /// The files of a chunk that have no outcome, or whose deletion failed.
+    /// The files of a chunk that have no outcome, whose deletion failed, or that were kept only for another table.
     pub async fn unfinished(&self, state: &State, chunk: u32) -> Result<Vec<Doomed>> {
         let mut files = self.files(state, chunk).await?;
         let lines = read_lines(state, &self.outcomes(state, chunk)).await?;
-        let finished = lines.into_iter().filter(|line| line.outcome != Outcome::Failed);
+        let finished = lines.into_iter().filter(|line| line.outcome != Outcome::Failed && line.needed_by.is_none());
         let finished: HashSet<_> = finished.map(|line| line.key).collect();
         files.retain(|file| !finished.contains(&format!("{}/{}", self.root, file.key)));
         Ok(files)
@@ -222,7 +232,7 @@ impl Intent {
     pub async fn record(&self, state: &State, chunk: u32, rules: &Rules, settled: &[Settled]) -> Result<()> {
         let (root, time) = (self.root.to_string(), format!("{:.3}", clock::now()));
         let mut text = Vec::new();
-        for Settled { file, outcome, error } in settled {
+        for Settled { file, outcome, error, needed_by } in settled {
             let line = Line {
                 version: VERSION,
                 run: self.run.as_str().into(),
@@ -234,6 +244,7 @@ impl Intent {
                 outcome: *outcome,
                 version_id: file.version_id.clone(),
                 error: error.as_deref().map(Into::into),
+                needed_by: needed_by.as_deref().map(Into::into),
                 time: time.as_str().into(),
             };
             serde_json::to_writer(&mut text, &line).map_err(|error| Error::request("write the journal", error))?;

@@ -12,7 +12,7 @@ use super::survey::Survey;
 use crate::Result;
 use crate::report::{Kept, Reason, Tally};
 use crate::state::State;
-use crate::storage::{Object, Page, Visitor, file_name};
+use crate::storage::{Object, Page, Visitor, file_name, is_draft};
 
 pub struct Listing<'a> {
     pub state: &'a State,
@@ -83,6 +83,7 @@ impl Visitor for Listing<'_> {
             }
             match self.history.classify(&object.key) {
                 Stray::Foreign => return Err(Refusal::ForeignTable(self.survey.root.join(&object.key)).into()),
+                Stray::Hidden if self.survey.root.is_local() && is_draft(&object.key) => {}
                 Stray::Hidden => {
                     hidden.push(object);
                     continue;
@@ -93,8 +94,10 @@ impl Visitor for Listing<'_> {
             if let Some(why) = self.reason_to_keep(&object) {
                 self.survey.count_kept(why, object.size);
             } else {
-                orphans.insert(hash(&object.key));
-                self.survey.doom(Doomed::new(object.key, object.size, Reason::Orphan));
+                let id = hash(&object.key);
+                orphans.extend(
+                    self.survey.doom_unless_lent(Doomed::new(object.key, object.size, Reason::Orphan)).then_some(id),
+                );
             }
         }
         // A checksum goes with its file, as it does when Hadoop deletes one.

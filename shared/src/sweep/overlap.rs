@@ -13,8 +13,6 @@ pub struct Neighbours {
     owners: BTreeMap<String, Vec<String>>,
     /// Databases that could not be listed, each with the cause.
     unreadable: Vec<(String, String)>,
-    /// Each Iceberg table's metadata file, which may name locations that the catalog does not.
-    pub metadata_files: Vec<(String, Location)>,
 }
 
 fn key(place: &Location) -> String {

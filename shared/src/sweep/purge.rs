@@ -1,16 +1,17 @@
 //! Deletes aged files that no metadata lists, as in folders and Hive tables. It can stop at a deadline and resume.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::apply::{self, Deletion, Progress};
+use super::apply::{self, Deletion, Judge, Progress, Verdict};
 use super::drops::Dropped;
 use super::guard::{self, Approved};
 use super::history::{in_table_log, is_iceberg_metadata};
-use super::journal::{Doomed, Intent, Rules, Spool};
+use super::journal::{Doomed, Intent, Outcome, Rules, Spool};
 use super::refusal::Refusal;
+use super::sharing::Lent;
 use crate::Result;
 use crate::catalog::{PartitionDefinition, Table};
 use crate::clock::{Deadline, Step};
@@ -44,6 +45,19 @@ pub trait Aged: Send + Sync {
     /// Whether a folder is to go once it is empty.
     fn is_spent(&self, folder: &str) -> bool;
 
+    /// For [`Dropped::layout`].
+    fn layout(&self) -> Option<String> {
+        None
+    }
+
+    /// Takes out of the change whatever has one of these folders, which hold files that another table needs.
+    fn spare(&self, _change: &mut serde_json::Value, _folders: &BTreeSet<String>) {}
+
+    /// The folders in which nothing may be deleted, as things are now.
+    async fn folders_in_use(&self) -> Result<BTreeSet<String>> {
+        Ok(BTreeSet::new())
+    }
+
     /// The partitions that are to go, with all that is needed to create them again.
     async fn definitions(&self, _change: &serde_json::Value) -> Result<Vec<PartitionDefinition>> {
         Ok(Vec::new())
@@ -58,6 +72,21 @@ pub trait Aged: Send + Sync {
     ) -> Result<()>;
 }
 
+/// Spares what the table has come to use since it was listed.
+struct InUse<'a>(&'a dyn Aged);
+
+#[async_trait(?Send)]
+impl Judge for InUse<'_> {
+    async fn verdicts(&self, files: &[Doomed]) -> Result<Vec<Verdict>> {
+        let used = self.0.folders_in_use().await?;
+        let is_used = |key: &str| key.match_indices('/').any(|(end, _)| used.contains(&key[..=end]));
+        Ok(files
+            .iter()
+            .map(|file| if is_used(&file.key) { Verdict::Settled(Outcome::Kept) } else { Verdict::Delete })
+            .collect())
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Count {
     spool: Spool,
@@ -65,11 +94,18 @@ struct Count {
     kept: BTreeMap<Kept, Tally>,
     young_bytes: u64,
     spent_folders: Vec<String>,
+    #[serde(default)]
+    kept_for: BTreeMap<String, Tally>,
+    #[serde(default)]
+    lent_folders: BTreeSet<String>,
 }
 
 impl Count {
     fn known_bytes(&self) -> u64 {
-        self.kept.values().fold(self.old.bytes + self.young_bytes, |sum, tally| sum + tally.bytes)
+        self.kept
+            .values()
+            .chain(self.kept_for.values())
+            .fold(self.old.bytes + self.young_bytes, |sum, tally| sum + tally.bytes)
     }
 }
 
@@ -86,6 +122,7 @@ struct Sorter<'a> {
     root: &'a Location,
     state: &'a State,
     aged: &'a dyn Aged,
+    lent: &'a Lent,
     count: &'a mut Count,
 }
 
@@ -99,6 +136,10 @@ impl Visitor for Sorter<'_> {
             }
             match self.aged.keeps(&object).or(object.link.then_some(Kept::Link)) {
                 Some(why) => *self.count.kept.entry(why).or_default() += Tally::one(object.size),
+                None if let Some(borrower) = self.lent.borrower_of(&object.key) => {
+                    *self.count.kept_for.entry(borrower.to_owned()).or_default() += Tally::one(object.size);
+                    self.count.lent_folders.extend(object.key.rsplit_once('/').map(|(folder, _)| format!("{folder}/")));
+                }
                 None => {
                     self.count.old += Tally::one(object.size);
                     // Unlike a table's files, these may be written again under the same name.
@@ -124,18 +165,23 @@ pub struct Purge<'a> {
 
 impl Purge<'_> {
     pub async fn run(mut self, resume: bool, deadline: Deadline) -> Result<Step> {
-        self.review(0, 0)?;
+        if let Some(approved) = self.review(0, 0)? {
+            approved.hold_lease(self.ctx).await?;
+        }
+        let Step::Done(lent) = self.ctx.sharing.survey(self.ctx, &self.table.name, self.root, deadline).await? else {
+            return Ok(Step::Continue);
+        };
         let section = self.ctx.policy.terms(self.table).retention;
         let rules = Rules { others: section.as_ref().map(|section| section.rule.clone()), orphans: None };
         let fingerprint =
             format!("{} {}", self.root, section.map(|section| section.value.to_string()).unwrap_or_default());
         let key = format!("work/{}/{}/purge.json", self.ctx.run, digest(&[&self.table.name]));
-        let saved = if resume { Some(self.ctx.state.require::<Work>(&key).await?) } else { None };
+        let saved = if resume { self.ctx.state.load::<Work>(&key).await? } else { None };
         let mut work = match saved.filter(|work| work.fingerprint == fingerprint) {
             Some(work) => work,
-            None => self.begin(fingerprint).await?,
+            None => self.begin(fingerprint, &lent).await?,
         };
-        let step = self.advance(&mut work, &rules, deadline).await?;
+        let step = self.advance(&mut work, &rules, &lent, deadline).await?;
         if step == Step::Continue {
             self.ctx.state.save(&key, &work).await?;
         }
@@ -146,28 +192,37 @@ impl Purge<'_> {
         guard::review_drop(self.ctx, self.table, self.root, self.cutoff, bytes, of_bytes)
     }
 
-    fn sorter<'s>(&'s self, count: &'s mut Count) -> Sorter<'s> {
-        Sorter { root: self.root, state: &self.ctx.state, aged: self.aged, count }
+    fn sorter<'s>(&'s self, lent: &'s Lent, count: &'s mut Count) -> Sorter<'s> {
+        Sorter { root: self.root, state: &self.ctx.state, aged: self.aged, lent, count }
     }
 
-    async fn begin(&mut self, fingerprint: String) -> Result<Work> {
+    async fn begin(&mut self, fingerprint: String, lent: &Lent) -> Result<Work> {
         guard::check_not_in_table(self.ctx, self.root).await?;
         let mut found = self.aged.find(self.report).await?;
         let spool = Spool::for_run(self.ctx, !self.ctx.dry_run);
-        let mut count =
-            Count { spool, old: Tally::default(), kept: BTreeMap::new(), young_bytes: 0, spent_folders: Vec::new() };
-        self.sorter(&mut count).visit(std::mem::take(&mut found.loose)).await?;
+        let mut count = Count {
+            spool,
+            old: Tally::default(),
+            kept: BTreeMap::new(),
+            young_bytes: 0,
+            spent_folders: Vec::new(),
+            kept_for: BTreeMap::new(),
+            lent_folders: BTreeSet::new(),
+        };
+        self.sorter(lent, &mut count).visit(std::mem::take(&mut found.loose)).await?;
         Ok(Work { fingerprint, found, count, deleting: None })
     }
 
-    async fn advance(&mut self, work: &mut Work, rules: &Rules, deadline: Deadline) -> Result<Step> {
+    async fn advance(&mut self, work: &mut Work, rules: &Rules, lent: &Lent, deadline: Deadline) -> Result<Step> {
         let Work { found, count, deleting, .. } = work;
-        if self.ctx.storage.walk(self.root, &mut found.suspect, deadline, &mut self.sorter(count)).await?
+        if self.ctx.storage.walk(self.root, &mut found.suspect, deadline, &mut self.sorter(lent, count)).await?
             == Step::Continue
         {
             return Ok(Step::Continue);
         }
-        while !guard::within_limit(self.ctx, count.old.bytes, count.known_bytes()) && !found.young.is_empty() {
+        while !guard::within_limit(self.ctx, self.table, count.old.bytes, count.known_bytes())
+            && !found.young.is_empty()
+        {
             let wave = found.young.split_off(found.young.len().saturating_sub(4));
             for page in
                 futures::future::try_join_all(wave.into_iter().map(|part| self.ctx.storage.list(self.root, part)))
@@ -180,11 +235,16 @@ impl Purge<'_> {
                 return Ok(Step::Continue);
             }
         }
-        self.report.kept = count.kept.clone();
+        if deleting.is_none() {
+            self.report.kept = count.kept.clone();
+            self.report.count_kept_for(count.kept_for.clone());
+            self.aged.spare(&mut found.change, &count.lent_folders);
+        }
         let approved = self.review(count.old.bytes, count.known_bytes())?;
         if count.old.files > 0 && deleting.is_none() {
-            self.ctx.guests.check(self.ctx, &self.table.name, self.root).await?;
+            self.ctx.sharing.check_no_writer(self.ctx, &self.table.name, self.root).await?;
             apply::note_versions(self.ctx, self.root, self.report).await;
+            apply::note_permanence(self.ctx, self.root, self.report).await;
         }
         let Some(approved) = approved else {
             if deleting.is_some() {
@@ -199,15 +259,16 @@ impl Purge<'_> {
         if deleting.is_none() && (count.old.files > 0 || !found.change.is_null()) {
             let intent = count.spool.seal(self.ctx, &approved).await?;
             let partitions = self.aged.definitions(&found.change).await?;
-            let record = Dropped::of_files(self.table, self.root, Vec::new(), count.old.bytes);
-            record.of_objects(intent.clone(), partitions).announce(self.ctx).await?;
+            let mut record = Dropped::of_objects(self.table, intent.clone(), count.old.bytes, partitions);
+            record.layout = self.aged.layout();
+            record.announce(self.ctx).await?;
             if !found.change.is_null() {
                 intent.announce_commit(&self.ctx.state, &serde_json::json!({"change": found.change})).await?;
             }
             *deleting = Some((intent, Progress::default()));
         }
         if let Some((intent, progress)) = deleting {
-            let deletion = Deletion { ctx: self.ctx, approved: &approved, intent, rules, verdict: &|_| None };
+            let deletion = Deletion { ctx: self.ctx, approved: &approved, intent, rules, judge: &InUse(self.aged) };
             if deletion.run(progress, self.report, deadline).await? == Step::Continue {
                 return Ok(Step::Continue);
             }

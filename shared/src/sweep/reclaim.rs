@@ -1,10 +1,12 @@
 //! Frees the space of expired history and orphans, for any format, in phases that can stop at a deadline and resume.
 
+use async_trait::async_trait;
 use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 
-use super::apply::{Deletion, Progress, Verdict, note_versions};
+use super::apply::{Deletion, Judge, Progress, Verdict, note_versions};
 use super::census::{Mark, hash};
 use super::guard::{self, Approved, Proposal};
 use super::history::History;
@@ -106,6 +108,12 @@ impl Reclaim<'_> {
             self.history.describe(self.report);
             return Ok(Step::Done(()));
         }
+        if let Some(approved) = &approved {
+            approved.hold_lease(self.ctx).await?;
+            // Another run may have finished with the table between its opening and the lease.
+            let (record, ()) = tokio::try_join!(self.record.reload(&self.ctx.state), self.history.catch_up())?;
+            *self.record = record;
+        }
         let mut work = saved.unwrap_or_else(|| self.begin(approved.is_some()));
         let step = self.advance(&mut work, approved.as_ref(), deadline).await?;
         if step == Step::Continue {
@@ -118,7 +126,8 @@ impl Reclaim<'_> {
 
     fn begin(&self, approved: bool) -> Work {
         let spool = Spool::for_run(self.ctx, approved && self.orders.mode != Mode::Verify);
-        let survey = Survey::new(self.history.root().clone(), spool, !self.orders.delete_expired);
+        let mut survey = Survey::new(self.history.root().clone(), spool, !self.orders.delete_expired);
+        survey.journals_lent = approved && self.orders.rules.orphans.is_none() && self.orders.mode == Mode::Apply;
         let history = serde_json::Value::Null;
         Work { orders: self.orders.clone(), phase: Phase::Trace, survey, suspects: Vec::new(), history }
     }
@@ -139,6 +148,12 @@ impl Reclaim<'_> {
     }
 
     async fn advance(&mut self, work: &mut Work, approved: Option<&Approved>, deadline: Deadline) -> Result<Step> {
+        if self.orders.mode != Mode::Verify && !matches!(work.phase, Phase::Delete { .. }) {
+            match self.ctx.sharing.survey(self.ctx, &self.table.name, &work.survey.root, deadline).await? {
+                Step::Done(lent) => work.survey.lent = lent,
+                Step::Continue => return Ok(Step::Continue),
+            }
+        }
         loop {
             let survey = &mut work.survey;
             match &mut work.phase {
@@ -222,9 +237,14 @@ impl Reclaim<'_> {
         if self.history.trace(survey, deadline).await? == Step::Continue {
             return Ok(Step::Continue);
         }
-        if survey.listing_began && survey.unseen > 0 {
+        if survey.listing_began && survey.outside.look(&*self.ctx.storage, deadline).await? == Step::Continue {
+            return Ok(Step::Continue);
+        }
+        survey.outside.note().into_iter().for_each(|note| self.report.note(note));
+        let missing = survey.unseen + survey.outside.missing();
+        if survey.listing_began && missing > 0 {
             let example = self.history.find_missing(survey).await?.unwrap_or_else(|| "a file since replaced".into());
-            return Err(Refusal::LiveFilesMissing { count: survey.unseen, example }.into());
+            return Err(Refusal::LiveFilesMissing { count: missing, example }.into());
         }
         suspects.retain(|key| !survey.census.get(hash(key)).is_some_and(|mark| mark.has(Mark::LIVE)));
         while !suspects.is_empty() {
@@ -246,17 +266,26 @@ impl Reclaim<'_> {
         if mode == Mode::Foresee && survey.kept.contains_key(&Kept::OutsideTable) {
             return Err(Refusal::NotForAthena("VACUUM would delete files outside the table's location".into()).into());
         }
+        if mode == Mode::Foresee
+            && let Some(borrower) = survey.kept_for.keys().next()
+        {
+            return Err(Refusal::NotForAthena(format!("VACUUM would delete files that {borrower} needs")).into());
+        }
         if survey.planned.contains_key(&Reason::Orphan) {
-            self.ctx.guests.check(self.ctx, &self.table.name, &survey.root).await?;
+            self.ctx.sharing.check_no_writer(self.ctx, &self.table.name, &survey.root).await?;
+        }
+        if !survey.planned.is_empty() || self.history.commits() {
+            self.history.inspect_unlisted(survey.listing_began).await?;
         }
         self.report.kept = survey.kept.clone();
+        self.report.count_kept_for(survey.kept_for.clone());
         if !survey.planned.is_empty() {
             note_versions(self.ctx, &survey.root, self.report).await;
         }
         let Some(approved) = approved else {
-            survey
-                .spool
-                .record(self.ctx, &self.table.name, &survey.root, |file| verdict(survey, Mode::Apply, file).is_none());
+            survey.spool.record(self.ctx, &self.table.name, &survey.root, |file| {
+                verdict(survey, Mode::Apply, file) == Verdict::Delete
+            });
             for (reason, tally) in &survey.planned {
                 self.report.count_deleted(*reason, *tally);
             }
@@ -265,11 +294,11 @@ impl Reclaim<'_> {
         };
         if mode == Mode::Apply && survey.spool.is_empty() && !self.history.commits() {
             self.history.describe(self.report);
-            return self.close().await.map(|()| None);
+            return self.close(None).await.map(|()| None);
         }
         let intent = self.intend(survey, approved).await?;
         if mode == Mode::Foresee {
-            return Ok(None);
+            return self.history.carry_marks(&intent).await.map(|()| None);
         }
         self.history.commit(survey, &intent).await?;
         self.history.describe(self.report);
@@ -287,25 +316,28 @@ impl Reclaim<'_> {
 
     async fn delete(
         &mut self,
-        survey: &Survey,
+        survey: &mut Survey,
         approved: &Approved,
         intent: &Intent,
         progress: &mut Progress,
         deadline: Deadline,
     ) -> Result<Step> {
         let mode = self.orders.mode;
-        let verdict = |file: &Doomed| verdict(survey, mode, file);
-        let deletion = Deletion { ctx: self.ctx, approved, intent, rules: &self.orders.rules, verdict: &verdict };
+        let journals_lent = survey.journals_lent;
+        let judge = LatestState { mode, table: Mutex::new((&mut *self.history, survey)) };
+        let deletion = Deletion { ctx: self.ctx, approved, intent, rules: &self.orders.rules, judge: &judge };
         let result = deletion.run(progress, self.report, deadline).await;
         // What Athena has left is an orphan to it from now on, so a failure is not carried to the next run.
         if matches!(result, Ok(Step::Done(()))) || (mode == Mode::Verify && matches!(result, Err(Error::Failed(_)))) {
-            self.close().await?;
+            // A later run asks again whether the other table still needs its files.
+            let unfinished = journals_lent && progress.has_kept_for_others();
+            self.close(unfinished.then(|| intent.clone())).await?;
         }
         result
     }
 
-    async fn close(&mut self) -> Result<()> {
-        self.record.pending = None;
+    async fn close(&mut self, unfinished: Option<Intent>) -> Result<()> {
+        self.record.pending = unfinished;
         // A reviewed plan may have left files that were due.
         if !self.ctx.review.is_off() {
             self.record.quiet = None;
@@ -322,23 +354,39 @@ impl Reclaim<'_> {
     }
 }
 
+/// Judges by what the table needs now. No commit guards a deletion, so it is read again before each chunk.
+struct LatestState<'a> {
+    mode: Mode,
+    table: Mutex<(&'a mut dyn History, &'a mut Survey)>,
+}
+
+#[async_trait(?Send)]
+impl Judge for LatestState<'_> {
+    async fn verdicts(&self, files: &[Doomed]) -> Result<Vec<Verdict>> {
+        let (history, survey) = &mut *self.table.lock().await;
+        history.refresh().await?;
+        let _ = history.trace(survey, Deadline::NEVER).await?;
+        Ok(files.iter().map(|file| verdict(survey, self.mode, file)).collect())
+    }
+}
+
 fn verdict(survey: &Survey, mode: Mode, file: &Doomed) -> Verdict {
     let mark = survey.census.get(hash(&file.key));
     let gone = survey.listing_began && mark.is_some_and(|mark| !mark.has(Mark::SEEN));
     if mark.is_some_and(|mark| mark.has(Mark::LIVE)) {
-        return Some((Outcome::Kept, None));
+        return Verdict::Settled(Outcome::Kept);
     }
     if mode != Mode::Verify {
-        return gone.then_some((Outcome::Absent, None));
+        return if gone { Verdict::Settled(Outcome::Absent) } else { Verdict::Delete };
     }
     let promised = match file.reason {
         Reason::ExpiredData | Reason::ExpiredDeletes | Reason::ExpiredManifest | Reason::ExpiredManifestList => true,
         Reason::Orphan => file.key.starts_with("data/"),
         _ => false,
     };
-    Some(match (gone, promised) {
-        (true, _) => (Outcome::Deleted, None),
-        (false, true) => (Outcome::Failed, Some("VACUUM left it")),
-        (false, false) => (Outcome::Kept, None),
-    })
+    match (gone, promised) {
+        (true, _) => Verdict::Settled(Outcome::Deleted),
+        (false, true) => Verdict::Failed("VACUUM left it"),
+        (false, false) => Verdict::Settled(Outcome::Kept),
+    }
 }

@@ -45,6 +45,10 @@ impl Record {
         Ok(Self { key, ..record })
     }
 
+    pub async fn reload(&self, state: &State) -> Result<Self> {
+        Ok(Self { key: self.key.clone(), ..state.load(&self.key).await?.unwrap_or_default() })
+    }
+
     pub async fn save(&self, state: &State) -> Result<()> {
         state.save(&self.key, self).await
     }

@@ -1,5 +1,6 @@
 //! Reasons to leave a table alone, each with what its owner can do about it.
 
+use crate::policy::DropLimit;
 use crate::storage::Location;
 
 #[derive(Debug, thiserror::Error)]
@@ -18,8 +19,8 @@ pub enum Refusal {
     #[error("{0} belongs to another table, which may own other files here too; move or remove that table's files")]
     ForeignTable(Location),
     #[error(
-        "{0} continues this table's history past what the catalog points at, so a writer is using another catalog; \
-         point this catalog at the newest metadata"
+        "{0} continues this table's history past what the catalog points at, so a writer may be using another catalog; \
+         point this catalog at the newest metadata, or delete that file if you know that its commit failed"
     )]
     Forked(Location),
     #[error(
@@ -52,10 +53,10 @@ pub enum Refusal {
     #[error("`delete_after` would take data that rule `{rule}` keeps for at least {least}; lengthen it")]
     KeepAtLeast { rule: String, least: String },
     #[error(
-        "{percent:.1}% of its bytes are past the cutoff, and `limits.max_drop_percent` is {limit}; \
+        "{percent:.1}% of its bytes are past the cutoff, and {limit}; \
          check `delete_after`, then raise the limit or shorten the age in steps"
     )]
-    TooMuch { percent: f64, limit: f64 },
+    TooMuch { percent: f64, limit: DropLimit },
     #[error("it lies inside the table at {0}, which deleting files would break")]
     InsideTable(Location),
     #[error("the aged partition {partition} is at `{place}`, which is not a folder inside the table; drop it by hand")]
@@ -68,6 +69,12 @@ pub enum Refusal {
     DeltaWriters,
     #[error("{0} cannot be rewritten faithfully, so no file was replaced")]
     NotRewritable(String),
+    #[error(
+        "{0} since the drop, so the dropped rows no longer fit the table; copy them from its history with your engine"
+    )]
+    NoLongerFits(String),
+    #[error("{0}; nothing was restored, and `--force` restores it all the same")]
+    UndoInDoubt(String),
     #[error("{0}")]
     Forbidden(String),
     #[error("{0}; use `engine: native` for this table")]

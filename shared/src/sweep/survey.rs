@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::census::{Census, Mark, capacity, hash};
 use super::journal::{Doomed, Spool};
+use super::outside::OutsideFiles;
 use super::refusal::Refusal;
+use super::sharing::Lent;
 use crate::Result;
 use crate::report::{Kept, Reason, Tally};
 use crate::state::State;
@@ -38,6 +40,16 @@ pub struct Survey {
     range_ends: BTreeSet<String>,
     /// Hashed names of live files recorded outside the root. One may be a file inside it, by another route.
     pub(super) outside_names: HashSet<u64>,
+    #[serde(default)]
+    pub(super) outside: OutsideFiles,
+    /// What other tables need here. It is asked anew after each pause.
+    #[serde(skip)]
+    pub(super) lent: Lent,
+    /// Whether a file that another table needs is journalled all the same, because no orphan pass would find it later.
+    #[serde(default)]
+    pub(super) journals_lent: bool,
+    #[serde(default)]
+    pub(super) kept_for: BTreeMap<String, Tally>,
     pub(super) planned: BTreeMap<Reason, Tally>,
     pub(super) kept: BTreeMap<Kept, Tally>,
 }
@@ -55,6 +67,10 @@ impl Survey {
             unseen: 0,
             range_ends: BTreeSet::new(),
             outside_names: HashSet::new(),
+            outside: OutsideFiles::default(),
+            lent: Lent::default(),
+            journals_lent: false,
+            kept_for: BTreeMap::new(),
             planned: BTreeMap::new(),
             kept: BTreeMap::new(),
         }
@@ -73,6 +89,9 @@ impl Survey {
     fn protect(&mut self, uri: &str, required: bool) {
         let Some(key) = self.root.relative(uri) else {
             self.outside_names.insert(hash(file_name(uri)));
+            if required {
+                self.outside.require(uri);
+            }
             return;
         };
         let mark = self.census.entry(hash(&key));
@@ -109,10 +128,24 @@ impl Survey {
             self.count_kept(Kept::Deferred, file.size);
         } else if self.outside_names.contains(&hash(file_name(&file.key))) {
             flags |= Mark::LIVE;
-        } else {
-            self.doom(file);
+        } else if !self.doom_unless_lent(file) {
+            flags |= Mark::DEFERRED;
         }
         *self.census.entry(id) = Mark::dead(reason, flags);
+    }
+
+    /// Whether the file is to go.
+    pub(super) fn doom_unless_lent(&mut self, file: Doomed) -> bool {
+        match self.lent.borrower_of(&file.key) {
+            // The deletion will spare it, and count it.
+            Some(_) if self.journals_lent => self.spool.push(file),
+            Some(borrower) => *self.kept_for.entry(borrower.to_owned()).or_default() += Tally::one(file.size),
+            None => {
+                self.doom(file);
+                return true;
+            }
+        }
+        false
     }
 
     pub(super) fn doom(&mut self, file: Doomed) {
@@ -153,6 +186,7 @@ impl Survey {
     /// Whether the table needs the file and the listing did not show it.
     pub fn is_missing(&self, uri: &str) -> bool {
         self.mark(uri).is_some_and(|mark| mark.has(Mark::REQUIRED) && !mark.has(Mark::SEEN))
+            || self.outside.is_missing(uri)
     }
 
     fn mark(&self, uri: &str) -> Option<Mark> {

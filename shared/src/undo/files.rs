@@ -6,19 +6,25 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::doubts::Evidence;
 use crate::catalog::Kind;
 use crate::context::Context;
+use crate::dating::{Cutoff, Question};
 use crate::report::UndoReport;
-use crate::rewrite::{self, Budget, Filter, Input, Job, Purpose, Replacement};
-use crate::state::digest;
+use crate::rewrite::{self, Budget, Filter, Input, Job, Purpose, Replacement, Rewound, Rewritable, Search};
 use crate::storage::{Location, Past};
 use crate::sweep::apply::remove_markers;
-use crate::sweep::drops::{Dropped, Fate};
+use crate::sweep::drops::{AgedRows, Dropped, Fate, Origin};
 use crate::sweep::guard::Approved;
+use crate::sweep::record::Record;
+use crate::sweep::refusal::Refusal;
 use crate::workers::compute;
 use crate::{Error, Result};
 
 const PARALLEL_FILES: usize = 32;
+const ATTEMPTS: usize = 5;
+/// A writer's clock and ours may differ by this much.
+const SKEW_MS: i64 = 3_600_000;
 
 fn parts(input: &Input) -> impl Iterator<Item = Location> {
     input.masks.iter().filter_map(|mask| mask.uri()).chain([input.uri.as_str()]).filter_map(Location::parse)
@@ -47,114 +53,215 @@ async fn undelete(ctx: &Context, approved: &Approved, input: &Input) -> Result<(
     Ok(())
 }
 
-pub async fn restore(ctx: &Context, record: &mut Dropped, undo: &mut UndoReport) -> Result<()> {
-    let past = &Context { storage: Arc::new(Past::behind(ctx.storage.clone())), ..ctx.clone() };
-    let (approved, mut table) = (super::review(ctx, record)?, rewrite::open(ctx, &record.table).await?);
-    if *table.root() != record.root {
-        return Err(Error::Failed("the table has moved since".into()));
+/// What dated the dropped rows, if the table can still be asked it.
+fn question(ctx: &Context, record: &Dropped, table: &dyn Rewritable) -> Result<Option<Question>> {
+    if let Some(rows) = &record.rows {
+        return rows.question().map(Some);
     }
-    let live: BTreeSet<_> = table.inputs(ctx, &[]).await?.into_iter().map(|input| input.uri).collect();
-    let wanted: HashSet<_> = record.files.iter().filter(|file| !live.contains(*file)).cloned().collect();
-    if wanted.is_empty() {
-        return Ok(());
-    }
-    // An undo that was cut off has certainly not landed only if the table still has the very same files.
-    let now = digest(&live.iter().map(String::as_str).collect::<Vec<_>>());
-    let is_known = record.fate == Fate::Landed && record.before_undo.as_ref().is_none_or(|before| *before == now);
-    let Some(origin) = record.origin.clone().filter(|_| is_known) else {
-        // A commit was cut off, so restoring might double the rows.
-        wanted.into_iter().for_each(|file| undo.lose(format!("{file} (it is unknown whether its commit landed)")));
-        return Ok(());
+    let by_policy = || {
+        let basis = ctx.policy.terms(&record.table).retention?.basis();
+        Some(Question { basis, cutoff: Cutoff::new(ctx.now, &ctx.policy.timezone) })
     };
-    let inputs = match table.inputs_before(past, &origin).await {
-        Ok(inputs) => inputs.into_iter().filter(|input| wanted.contains(&input.uri)).map(Arc::new),
-        Err(Error::Unreadable { file, .. }) => {
-            wanted.into_iter().for_each(|own| undo.lose(format!("{own} (its record in {file} is gone)")));
-            return Ok(());
-        }
-        Err(error) => return Err(error),
-    };
-    let looks =
-        stream::iter(inputs).map(|input| async move { exists(past, &input).await.map(|exists| (exists, input)) });
-    let (found, lost): (Vec<_>, Vec<_>) =
-        looks.buffered(PARALLEL_FILES).try_collect::<Vec<_>>().await?.into_iter().partition(|(exists, _)| *exists);
-    lost.into_iter().for_each(|(_, input)| undo.lose(input.uri.clone()));
-    let returns_whole =
-        |input: &Arc<Input>| record.rows.is_none() && (record.table.kind == Kind::Delta || input.masks.is_empty());
-    let (whole, copied): (Vec<_>, Vec<_>) = found.into_iter().map(|(_, input)| input).partition(returns_whole);
-    if whole.is_empty() && copied.is_empty() {
-        return Ok(());
-    }
-    table.check(ctx, &record.table, Purpose::Undo).await?;
+    let recorded = record.whole.as_ref().map(AgedRows::question).transpose()?;
+    Ok(recorded.or_else(by_policy).filter(|question| table.reader(question).is_ok()))
+}
 
-    let mut rows: u64 = whole
-        .iter()
-        .map(|input| input.rows.unwrap_or(0).saturating_sub(input.masks.iter().map(|mask| mask.rows()).sum()))
-        .sum();
-    let mut replacements: Vec<_> = whole
-        .iter()
-        .map(|input| Replacement { inputs: vec![input.clone()], revived: true, ..Replacement::default() })
-        .collect();
-    if !copied.is_empty() {
+/// The files of a sweep that has not finished. Its requests may still be on their way, though its lease has lapsed.
+async fn being_deleted(ctx: &Context, root: &Location, origin: &Origin) -> Result<HashSet<Location>> {
+    let identity = if let Origin::Iceberg { table_uuid, .. } = origin { table_uuid } else { "delta" };
+    let mut files = HashSet::new();
+    if let Some(intent) = Record::load(&ctx.state, root, identity).await?.pending {
+        for chunk in 0..intent.chunks {
+            let doomed = intent.files(&ctx.state, chunk).await?.into_iter();
+            files.extend(doomed.map(|file| root.join(&file.key)));
+        }
+    }
+    Ok(files)
+}
+
+/// One attempt to undo one drop.
+struct Restore<'a> {
+    ctx: &'a Context,
+    /// The same, but deleted files can be read from their versions.
+    past: &'a Context,
+    record: &'a mut Dropped,
+    table: Box<dyn Rewritable>,
+    undo: UndoReport,
+}
+
+/// The files that can come back.
+#[derive(Default)]
+struct Returning {
+    whole: Vec<Arc<Input>>,
+    copied: Vec<Arc<Input>>,
+}
+
+impl Restore<'_> {
+    fn undo_label(&self) -> String {
+        format!("undo-{}", self.record.label())
+    }
+
+    fn lose_all(&mut self, files: HashSet<String>, why: &str) {
+        BTreeSet::from_iter(files).into_iter().for_each(|file| self.undo.lose(format!("{file} ({why})")));
+    }
+
+    /// A run that died as it committed has not noted where its commit is.
+    async fn find_drop(&self) -> Result<Search> {
+        match (&self.record.origin, self.record.time) {
+            (Some(origin), _) => Ok(Search::Found(origin.clone())),
+            (None, Some(time)) => {
+                self.table.find_commit(self.past, self.record.label(), time.as_millisecond() - SKEW_MS).await
+            }
+            (None, None) => Ok(Search::Unknown),
+        }
+    }
+
+    async fn plan(&mut self, force: bool) -> Result<Returning> {
+        let (ctx, past) = (self.ctx, self.past);
+        let question = question(ctx, self.record, &*self.table)?;
+        let live = self.table.inputs(ctx, question.as_slice()).await?;
+        let mut wanted: HashSet<_> = self.record.files.iter().cloned().collect();
+        for input in &live {
+            wanted.remove(&input.uri);
+        }
+        let origin = match if wanted.is_empty() { Search::NeverLanded } else { self.find_drop().await? } {
+            Search::Found(origin) => origin,
+            Search::NeverLanded => return Ok(Returning::default()),
+            Search::Unknown => {
+                self.lose_all(wanted, "it is unknown whether its commit landed");
+                return Ok(Returning::default());
+            }
+        };
+        let rewound = match self.table.rewind(past, &origin).await {
+            Ok(Some(rewound)) if !rewound.labels.contains(&self.undo_label()) => rewound,
+            Ok(_) => return Ok(Returning::default()),
+            Err(Error::Unreadable { file, cause }) => {
+                self.lose_all(wanted, &format!("{file} is needed to restore it, and {cause}"));
+                return Ok(Returning::default());
+            }
+            Err(error) => return Err(error),
+        };
+        let returning = self.existing(&rewound, &wanted).await?;
+        let evidence = Evidence {
+            record: self.record,
+            question: question.as_ref(),
+            live: &live,
+            rewound: &rewound,
+            returning: &returning,
+        };
+        if !force
+            && !returning.is_empty()
+            && let Some(doubt) = evidence.find_doubt(past, &*self.table).await?
+        {
+            return Err(Refusal::UndoInDoubt(doubt).into());
+        }
+        let doomed = being_deleted(ctx, &self.record.root, &origin).await?;
+        let returns_whole = |input: &Arc<Input>| {
+            let keeps_its_masks = self.record.table.kind == Kind::Delta || input.masks.is_empty();
+            self.record.rows.is_none() && keeps_its_masks && !parts(input).any(|at| doomed.contains(&at))
+        };
+        let (whole, copied) = returning.into_iter().partition(returns_whole);
+        Ok(Returning { whole, copied })
+    }
+
+    /// The wanted files that can still be read, each under every delete that was made before or since.
+    async fn existing(&mut self, rewound: &Rewound, wanted: &HashSet<String>) -> Result<Vec<Arc<Input>>> {
+        let past = self.past;
+        let look = |input: &Input| {
+            let mut input = input.clone();
+            input.masks.extend(rewound.later_masks.get(&input.uri).into_iter().flatten().cloned());
+            async move { exists(past, &input).await.map(|exists| (exists, Arc::new(input))) }
+        };
+        let inputs = rewound.inputs.iter().filter(|input| wanted.contains(&input.uri));
+        let looks: Vec<_> = stream::iter(inputs).map(look).buffered(PARALLEL_FILES).try_collect().await?;
+        let (found, lost): (Vec<_>, Vec<_>) = looks.into_iter().partition(|(exists, _)| *exists);
+        lost.into_iter().for_each(|(_, input)| self.undo.lose(input.uri.clone()));
+        Ok(found.into_iter().map(|(_, input)| input).collect())
+    }
+
+    /// Writes the rows that readers lost into new files, or in a dry run only counts them.
+    async fn copy(&mut self, inputs: &[Arc<Input>]) -> Result<Vec<Replacement>> {
+        if inputs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (past, table) = (self.past, &*self.table);
         let (shape, budget) = (Arc::new(table.shape()?), Budget::new(table.target_size(), false));
-        let filter = record
-            .rows
-            .as_ref()
-            .map(|rows| Filter::aged(&*table, &shape, &rows.question()?))
-            .transpose()?
-            .map(Arc::new);
-        let jobs = copied.iter().map(|input| {
-            let mut job = Job::new(past, &*table, shape.clone(), vec![input.clone()], filter.clone(), budget.target);
+        let rows = self.record.rows.as_ref().map(AgedRows::question).transpose()?;
+        let filter = rows.map(|question| Filter::aged(table, &shape, &question)).transpose()?.map(Arc::new);
+        let jobs = stream::iter(inputs).map(|input| {
+            let mut job = Job::new(past, table, shape.clone(), vec![input.clone()], filter.clone(), budget.target);
             job.inverted = filter.is_some();
             job
         });
-        if approved.is_some() {
-            for done in
-                stream::iter(jobs).map(|job| compute(job.run())).buffered(budget.workers).collect::<Vec<_>>().await
-            {
-                let done = done?;
-                rows += done.outputs.iter().map(|output| output.rows).sum::<u64>();
-                replacements.push(done);
+        if self.ctx.dry_run {
+            for probe in jobs.map(|job| compute(job.probe())).buffered(budget.workers).collect::<Vec<_>>().await {
+                let probe = probe?;
+                self.undo.restored_rows += if filter.is_some() { probe.visible } else { probe.rows - probe.hidden };
             }
-        } else {
-            for probe in
-                stream::iter(jobs).map(|job| compute(job.probe())).buffered(budget.workers).collect::<Vec<_>>().await
-            {
-                rows += probe.map(|probe| if filter.is_some() { probe.visible } else { probe.rows - probe.hidden })?;
-            }
+            return Ok(Vec::new());
         }
+        let done: Vec<_> = jobs.map(|job| compute(job.run())).buffered(budget.workers).collect().await;
+        let done = done.into_iter().collect::<Result<Vec<_>>>()?;
+        self.undo.restored_rows += done.iter().flat_map(|done| &done.outputs).map(|output| output.rows).sum::<u64>();
+        Ok(done)
     }
 
-    if let Some(approved) = &approved {
-        stream::iter(&whole)
-            .map(|input| undelete(ctx, approved, input))
-            .buffer_unordered(PARALLEL_FILES)
-            .try_collect::<()>()
-            .await?;
-        // Once a writer has compacted the files that returned, nothing else would tell that they had.
-        record.before_undo = Some(now);
-        record.mark(&ctx.state, Fate::Landed).await?;
-        let landed = table.commit(past, approved, Purpose::Undo, &replacements).await?.is_some();
-        record.before_undo = None;
-        record.mark(&ctx.state, if landed { Fate::Undone } else { Fate::Landed }).await?;
-        if !landed {
-            return Err(Error::Failed("the table changed during the undo; run it again".into()));
+    /// `None` if a writer came first, and nothing was changed.
+    async fn run(mut self, approved: Option<&Approved>, force: bool) -> Result<Option<UndoReport>> {
+        let (ctx, Returning { whole, copied }) = (self.ctx, self.plan(force).await?);
+        if whole.is_empty() && copied.is_empty() {
+            return Ok(Some(self.undo));
         }
-        // A sweep that was already under way may have deleted a file just as it returned.
-        let confirm = async |input: &Arc<Input>| {
-            undelete(ctx, approved, input).await?;
-            let gone = || {
-                Error::Failed(format!(
-                    "{} was deleted as it returned, and the table now lacks it; roll the table back by one commit",
-                    input.uri
-                ))
-            };
-            exists(ctx, input).await?.then_some(()).ok_or_else(gone)
-        };
-        stream::iter(&whole).map(confirm).buffer_unordered(PARALLEL_FILES).try_collect::<()>().await?;
+        self.table.check(ctx, &self.record.table, Purpose::Undo).await?;
+        let mut replacements = self.copy(&copied).await?;
+        for input in &whole {
+            self.undo.restored_rows +=
+                input.rows.unwrap_or(0).saturating_sub(input.masks.iter().map(|mask| mask.rows()).sum());
+            replacements.push(Replacement { inputs: vec![input.clone()], revived: true, ..Replacement::default() });
+        }
+        self.undo.restored_files = (whole.len() + copied.len()) as u64;
+        self.undo.restored_bytes = whole.iter().chain(&copied).map(|input| input.size).sum();
+        let Some(approved) = approved else { return Ok(Some(self.undo)) };
+
+        let undeleting = stream::iter(&whole).map(|input| undelete(ctx, approved, input));
+        undeleting.buffer_unordered(PARALLEL_FILES).try_collect::<()>().await?;
+        let label = self.undo_label();
+        if self.table.commit(self.past, approved, Purpose::Undo, &replacements, Some(&label)).await?.is_none() {
+            return Ok(None);
+        }
+        self.record.mark(&ctx.state, Fate::Undone).await?;
+        let confirming = stream::iter(&whole).map(|input| confirm(ctx, approved, input));
+        confirming.buffer_unordered(PARALLEL_FILES).try_collect::<()>().await?;
+        Ok(Some(self.undo))
     }
-    undo.restored_files += (whole.len() + copied.len()) as u64;
-    undo.restored_bytes += whole.iter().chain(&copied).map(|input| input.size).sum::<u64>();
-    undo.restored_rows += rows;
-    Ok(())
+}
+
+/// Another tool's clean-up takes no lease, and may have deleted the file just as it returned.
+async fn confirm(ctx: &Context, approved: &Approved, input: &Input) -> Result<()> {
+    undelete(ctx, approved, input).await?;
+    if exists(ctx, input).await? {
+        return Ok(());
+    }
+    Err(Error::Failed(format!(
+        "{} was deleted as it returned, and the table now lacks it; roll the table back by one commit",
+        input.uri
+    )))
+}
+
+pub async fn restore(ctx: &Context, record: &mut Dropped, force: bool) -> Result<UndoReport> {
+    let past = &Context { storage: Arc::new(Past::behind(ctx.storage.clone())), ..ctx.clone() };
+    let approved = super::review(ctx, record)?;
+    for _ in 0..ATTEMPTS {
+        let table = rewrite::open(ctx, &record.table).await?;
+        if *table.root() != record.root {
+            return Err(Error::Failed("the table has moved since".into()));
+        }
+        let restore = Restore { ctx, past, record, table, undo: UndoReport::default() };
+        if let Some(undo) = Box::pin(restore.run(approved.as_ref(), force)).await? {
+            return Ok(undo);
+        }
+    }
+    Err(Error::Failed(format!(
+        "other writers changed the table {ATTEMPTS} times in a row during the undo; run it again"
+    )))
 }

@@ -1,8 +1,11 @@
 //! Brings back what the retention steps of a run took, and keeps what has been written since.
 
+mod clashes;
+mod doubts;
 mod files;
 mod objects;
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
@@ -19,7 +22,25 @@ use crate::{Error, Result, clock, erasure};
 
 const NAMED_LOSSES: usize = 10;
 
+#[derive(Default)]
+pub struct Options {
+    pub selection: Selection,
+    /// Restore what is left, even if some files are gone.
+    pub partial: bool,
+    /// Restore in spite of a doubt about duplicates, or about rows that were deleted since.
+    pub force: bool,
+}
+
 impl UndoReport {
+    fn add(&mut self, other: Self) {
+        self.restored_files += other.restored_files;
+        self.restored_bytes += other.restored_bytes;
+        self.restored_rows += other.restored_rows;
+        self.lost_files += other.lost_files;
+        self.lost.extend(other.lost);
+        self.lost.truncate(NAMED_LOSSES);
+    }
+
     fn lose(&mut self, file: String) {
         self.lost_files += 1;
         self.lost.extend((self.lost.len() < NAMED_LOSSES).then_some(file));
@@ -31,8 +52,11 @@ fn review(ctx: &Context, record: &Dropped) -> Result<Option<Approved>> {
     guard::review(ctx, &Proposal { deletes: false, ..Proposal::new(&record.table, &record.root) })
 }
 
-async fn restore(ctx: &Context, records: Vec<Dropped>, undo: &mut UndoReport) -> Result<()> {
-    for mut record in records.into_iter().filter(|record| matches!(record.fate, Fate::Landed | Fate::Announced)) {
+async fn restore(ctx: &Context, mut records: Vec<Dropped>, force: bool, undo: &mut UndoReport) -> Result<()> {
+    records.retain(|record| matches!(record.fate, Fate::Landed | Fate::Announced));
+    // The last drop is undone first, so that each finds the table as it left it. Rows go after whole files.
+    records.sort_by_key(|record| Reverse((record.rows.is_some(), record.time)));
+    for mut record in records {
         if let Some(request) = ctx.erasures_in(&record.table.name).next() {
             return Err(Refusal::Forbidden(format!(
                 "the erasure {} is open, and an undo could bring its rows back",
@@ -41,19 +65,31 @@ async fn restore(ctx: &Context, records: Vec<Dropped>, undo: &mut UndoReport) ->
             .into());
         }
         match record.intent.clone() {
-            Some(intent) => objects::restore(ctx, &mut record, &intent, undo).await?,
-            None => files::restore(ctx, &mut record, undo).await?,
+            Some(intent) => objects::restore(ctx, &mut record, &intent, force, undo).await?,
+            None => undo.add(files::restore(ctx, &mut record, force).await?),
         }
     }
     Ok(())
 }
 
-async fn pass(ctx: &Context, tables: Vec<Vec<Dropped>>, partial: bool) -> RunReport {
-    let mut report = RunReport::default();
+/// With `rehearse`, it takes each table's lease as `ctx` allows, and changes nothing.
+async fn pass(ctx: &Context, tables: Vec<Vec<Dropped>>, options: &Options, rehearse: bool) -> RunReport {
+    let (mut report, partial) = (RunReport::default(), options.partial);
+    let acting = &Context { dry_run: ctx.dry_run || rehearse, ..ctx.clone() };
     for records in tables {
-        let Some(table) = records.first().map(|record| &record.table) else { continue };
+        let Some(table) = records.first().map(|record| record.table.clone()) else { continue };
         let (mut own, mut undo) = (TableReport::new(&table.name, table.kind), UndoReport::default());
-        restore(ctx, records, &mut undo).await.unwrap_or_else(|error| own.stop(&error));
+        let work = async {
+            ctx.leases.hold(ctx, &table).await?;
+            // Another undo may have had the lease.
+            restore(acting, Dropped::reload(&ctx.state, records).await?, options.force, &mut undo).await
+        };
+        match work.await {
+            // Whoever asks for an undo must not take it for done.
+            Err(Error::Skipped(why)) => own.stop(&Refusal::Forbidden(why).into()),
+            other => other.unwrap_or_else(|error| own.stop(&error)),
+        }
+        ctx.leases.release(&table.name).await;
         if undo.restored_files + undo.restored_partitions > 0 {
             own.changed();
         }
@@ -66,7 +102,8 @@ async fn pass(ctx: &Context, tables: Vec<Vec<Dropped>>, partial: bool) -> RunRep
     report
 }
 
-async fn undo(ctx: &Context, run: &str, selection: &Selection, partial: bool) -> Result<RunReport> {
+async fn undo(ctx: &Context, run: &str, options: &Options) -> Result<RunReport> {
+    let Options { selection, partial, .. } = options;
     let mut tables = Dropped::of_run(&ctx.state, run).await?;
     tables.retain(|records| records.iter().any(|record| selection.covers(&record.table.name)));
     if tables.is_empty() {
@@ -77,7 +114,7 @@ async fn undo(ctx: &Context, run: &str, selection: &Selection, partial: bool) ->
     }
     let (inventory, _) = inventory(&ctx.policy, &*ctx.storage, ctx.catalog.as_deref(), selection).await?;
     let ctx = Context { neighbours: Arc::new(neighbours(&ctx.policy, &inventory)), ..ctx.clone() };
-    let mut report = pass(&Context { dry_run: true, ..ctx.clone() }, tables.clone(), partial).await;
+    let mut report = pass(&ctx, tables.clone(), options, true).await;
     if !ctx.dry_run && !partial && !report.is_ok() {
         for table in report.tables.iter_mut() {
             table.undo = table.undo.take().map(|undo| UndoReport {
@@ -93,7 +130,7 @@ async fn undo(ctx: &Context, run: &str, selection: &Selection, partial: bool) ->
             }
         }
     } else if !ctx.dry_run {
-        report = pass(&ctx, tables, partial).await;
+        report = pass(&ctx, tables, options, false).await;
     }
     if report.tables.iter().any(|table| table.status == Status::Ok) {
         report.warnings.push("correct the policy before the next run, or it will drop the same data again".into());
@@ -102,12 +139,7 @@ async fn undo(ctx: &Context, run: &str, selection: &Selection, partial: bool) ->
 }
 
 /// Unless `partial`, nothing is changed if anything of `run` cannot be restored. The stop switch does not apply.
-pub fn run<'a>(
-    ctx: &'a Context,
-    run: &'a str,
-    selection: &'a Selection,
-    partial: bool,
-) -> LocalBoxFuture<'a, Result<RunReport>> {
+pub fn run<'a>(ctx: &'a Context, run: &'a str, options: &'a Options) -> LocalBoxFuture<'a, Result<RunReport>> {
     Box::pin(async move {
         check_id("run", run)?;
         if !ctx.state.runs().await?.iter().any(|known| known == run) {
@@ -121,6 +153,6 @@ pub fn run<'a>(
             erasure::attach(Context { state: ctx.state.clone().ignoring_switch(), ..ctx.clone() }).await?,
         );
         announce(&ctx, started).await?;
-        Ok(conclude(&ctx, started, undo(&ctx, run, selection, partial).await).await)
+        Ok(conclude(&ctx, started, undo(&ctx, run, options).await).await)
     })
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use lakesweep_shared::catalog::{Catalog, Entry, HiveTable, Inventory, Kind, Partition, Pointer, Swap, Table};
-use lakesweep_shared::storage::{Location, Object, Page, Part, Removal, Storage, Target};
+use lakesweep_shared::storage::{Conditional, Location, Object, Page, Part, Removal, Storage, Target};
 use lakesweep_shared::{Error, Result};
 use tokio::sync::Notify;
 
@@ -33,12 +33,17 @@ impl Client {
             if lake.chance(weather.stalls) { lake.rng.u64(..5000) } else { lake.rng.u64(1..30) }
         };
         tokio::time::sleep(Duration::from_millis(millis)).await;
+        let thaw = self.world().runs[self.run].frozen_until;
+        if let Some(thaw) = thaw {
+            tokio::time::sleep_until(thaw).await;
+        }
         if self.world().runs[self.run].is_over {
             std::future::pending().await
         }
     }
 
     async fn call<T>(&self, call: String, writes: bool, mut effect: impl FnMut(&mut World) -> T) -> Result<T, Fate> {
+        self.world().send(self.run, &call);
         self.travel().await;
         let answer = {
             let world = &mut *self.world();
@@ -101,7 +106,7 @@ impl Storage for Client {
         let uri = at.to_string();
         let read = |world: &mut World| {
             let mut body = world.lake.objects.get(&uri)?.body.clone();
-            if uri.ends_with(".avro") && world.lake.chance(world.weather.cut_manifests) {
+            if uri.starts_with(ROOT) && uri.ends_with(".avro") && world.lake.chance(world.weather.cut_manifests) {
                 world.note("fault: cut manifest", &uri);
                 body.truncate(avro::start_of_last_block(&body));
             }
@@ -140,6 +145,29 @@ impl Storage for Client {
     async fn keeps_versions(&self, root: &Location) -> Result<bool> {
         self.request(format!("versioning {root}"), false, |_| false).await
     }
+
+    fn conditional(&self) -> Option<&dyn Conditional> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Conditional for Client {
+    async fn get_with_etag(&self, at: &Location) -> Result<Option<(Bytes, String)>> {
+        let uri = at.to_string();
+        let read = |world: &mut World| world.lake.objects.get(&uri).map(|own| (own.body.clone(), own.etag.to_string()));
+        self.request(format!("get {uri}"), false, read).await
+    }
+
+    async fn put_if(&self, at: &Location, body: Bytes, etag: Option<&str>) -> Result<Option<String>> {
+        let uri = at.to_string();
+        let current = |world: &World| world.lake.objects.get(&uri).map(|stored| stored.etag.to_string());
+        let write = |world: &mut World| {
+            let is_written = current(world).as_deref() == etag && world.put(self.run, &uri, body.clone(), true);
+            current(world).filter(|_| is_written)
+        };
+        self.request(format!("replace {uri}"), true, write).await
+    }
 }
 
 fn inventory(world: &mut World) -> Inventory {
@@ -155,6 +183,7 @@ fn inventory(world: &mut World) -> Inventory {
         Format::Hive => Some(table("t", Kind::Hive, ROOT)),
         Format::Folder => None,
     });
+    inventory.tables.extend(world.lake.guest.in_catalog(world.lake.terms.guest));
     match world.lake.terms.twist {
         Some(Twist::NestedTable) => inventory.tables.push(table("inner", Kind::Hive, &format!("{ROOT}/inner"))),
         Some(Twist::UnlistedDatabase) => inventory.unreadable.push(("other".into(), "AccessDenied".into())),
@@ -169,8 +198,11 @@ impl Catalog for Client {
         self.request("inventory".into(), false, inventory).await
     }
 
-    async fn pointer(&self, _: &Entry) -> Result<Pointer> {
-        let pointer = |world: &mut World| Pointer { metadata: world.lake.pointer.clone(), ..Pointer::default() };
+    async fn pointer(&self, entry: &Entry) -> Result<Pointer> {
+        let pointer = |World { lake, .. }: &mut World| {
+            let metadata = if entry.table == "guest" { &lake.guest.pointer } else { &lake.pointer };
+            Pointer { metadata: metadata.clone(), ..Pointer::default() }
+        };
         self.request("pointer".into(), false, pointer).await
     }
 
@@ -199,8 +231,11 @@ impl Catalog for Client {
         self.request("table".into(), false, table).await
     }
 
-    async fn partitions(&self, _: &Entry) -> Result<Vec<Partition>> {
-        self.request("partitions".into(), false, |world| world.lake.partitions.clone()).await
+    async fn partitions(&self, entry: &Entry) -> Result<Vec<Partition>> {
+        let partitions = |World { lake, .. }: &mut World| {
+            if entry.table == "guest" { lake.guest.partitions() } else { lake.partitions.clone() }
+        };
+        self.request("partitions".into(), false, partitions).await
     }
 
     async fn drop_partitions(&self, _: &Entry, partitions: &[Partition]) -> Result<Vec<String>> {

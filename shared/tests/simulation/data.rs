@@ -74,7 +74,7 @@ impl Lake {
         };
         let is_delta = self.terms.format == Format::Delta;
         let uri = format!("{ROOT}/{}{folder}f{}.parquet", if is_delta { "" } else { "data/" }, self.serial());
-        let body = match self.terms.rewrites() {
+        let body = match self.terms.reads_rows() {
             true => content.parquet(!(is_delta && self.terms.partitioned)),
             false => vec![0; self.rng.usize(50..200)],
         };
@@ -93,6 +93,14 @@ impl Lake {
         self.stage(Content::Rows(rows), day)
     }
 
+    /// A backfill: some rows of one day that retention took, and that are not among `present`, are loaded again.
+    pub fn stage_dropped_rows(&mut self, present: &[Row]) -> Option<String> {
+        let mut rows: Vec<_> = self.dropped.iter().filter(|row| !present.contains(row)).copied().collect();
+        let chosen = self.pick(&rows).filter(|_| !self.writer_is_tame)?;
+        rows.retain(|row| *row == chosen || (row.day == chosen.day && self.rng.bool()));
+        Some(self.stage(Content::Rows(rows), chosen.day))
+    }
+
     /// The staged files that a writer may commit now. One past the orphan age is safe only until a run has sealed.
     pub fn committable(&self) -> Vec<String> {
         let is_safe =
@@ -106,6 +114,14 @@ impl Lake {
     pub fn learn(&mut self, uri: &str, partition: Option<i32>) -> Result<(), String> {
         self.read(uri)?;
         if self.contents.contains_key(uri) {
+            return Ok(());
+        }
+        // An undo brings a copy back if a sweep has said that it will delete the file.
+        let is_same = |other: &String| self.objects[other].body == self.objects[uri].body;
+        let copied =
+            self.below(ROOT).find_map(|(other, _)| self.contents.get(other).filter(|_| is_same(other)).cloned());
+        if let Some(content) = copied {
+            self.contents.insert(uri.to_owned(), content);
             return Ok(());
         }
         let unreadable = |error: &dyn std::fmt::Display| format!("{uri} cannot be read: {error}");
@@ -134,15 +150,21 @@ impl Lake {
         }
     }
 
-    /// A run's commit may take aged rows away, and an undo's may bring each back once. Neither may do anything else.
+    /// A sweep's commit may take aged rows away, and an undo's may bring those back. Neither may do anything else.
     pub fn judge_commit(&mut self, before: &[Row], after: &[Row]) -> Result<(), String> {
-        let mut left: BTreeSet<_> = before.iter().collect();
-        let mut is_owed = |row: &Row| self.owed.as_mut().is_some_and(|owed| owed.remove(row));
-        if let Some(row) = after.iter().find(|row| !left.remove(row) && !is_owed(row)) {
-            return Err(format!("a commit doubled, altered or brought back {row:?}"));
+        let mut distinct = BTreeSet::new();
+        if let Some(row) = after.iter().find(|row| !distinct.insert(**row)) {
+            return Err(format!("a commit doubled {row:?}"));
         }
-        let lost = left.iter().find(|row| self.owed.is_some() || !self.is_aged(row.day));
-        lost.map_or(Ok(()), |row| Err(format!("a commit lost {row:?}")))
+        let (before, after) = (BTreeSet::from_iter(before.iter().copied()), distinct);
+        if let Some(row) = after.difference(&before).find(|row| !self.is_undoing || !self.dropped.contains(row)) {
+            return Err(format!("a commit altered or brought back {row:?}"));
+        }
+        if let Some(row) = before.difference(&after).find(|row| self.is_undoing || !self.is_aged(row.day)) {
+            return Err(format!("a commit lost {row:?}"));
+        }
+        self.dropped.extend(before.difference(&after));
+        Ok(())
     }
 
     /// Whether retention should have dealt with a live data file, of whose rows these are still visible.

@@ -64,3 +64,10 @@ pub fn deleted(lake: &Lake, run: &str) -> BTreeSet<String> {
     let lines = lines.filter(|line| !line.is_empty()).map(parse::<Line>);
     lines.filter(|line| line.outcome == "deleted").map(|line| line.key).collect()
 }
+
+/// The run that the table's lease names.
+pub fn lease_holder(lake: &Lake) -> Option<String> {
+    let prefix = format!("{STATE}/leases/");
+    let (_, lease) = lake.below(&prefix).next()?;
+    parse::<serde_json::Value>(&lease.body)["run"].as_str().map(Into::into)
+}

@@ -9,6 +9,7 @@ use lakesweep_shared::catalog::Partition;
 use lakesweep_shared::clock;
 
 use crate::data::{Content, Row};
+use crate::models::guest::Guest;
 use crate::terms::{DAY_MS, Terms};
 
 /// Who says whether an object may go.
@@ -42,8 +43,13 @@ pub struct Lake {
     pub judged_ms: i64,
     /// When the first of the runs under way wrote an intent. What a writer does before then, each run must notice.
     pub sealed_ms: Option<i64>,
-    /// Once an undo has begun: the rows that it has yet to bring back.
-    pub owed: Option<BTreeSet<Row>>,
+    /// The rows that retention has taken, and that no writer has deleted since. An undo may bring these back.
+    pub dropped: BTreeSet<Row>,
+    /// Whether the change that is being judged is an undo's.
+    pub is_undoing: bool,
+    /// It then neither goes back nor loads dropped rows again.
+    pub writer_is_tame: bool,
+    pub guest: Guest,
     serial: i64,
 }
 
@@ -70,7 +76,10 @@ impl Lake {
             partitions: Vec::new(),
             judged_ms: now_ms(),
             sealed_ms: None,
-            owed: None,
+            dropped: BTreeSet::new(),
+            is_undoing: false,
+            writer_is_tame: false,
+            guest: Guest::default(),
             serial: 0,
         }
     }

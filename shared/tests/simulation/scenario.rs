@@ -10,20 +10,23 @@ use lakesweep_shared::policy::{Policy, Source};
 use lakesweep_shared::report::{RunReport, Status};
 use lakesweep_shared::state::State;
 use lakesweep_shared::steps::local::{self, Options};
+use lakesweep_shared::undo;
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::client::Client;
 use crate::lake::Lake;
 use crate::models;
 use crate::terms::{Terms, Twist};
-use crate::weather::Weather;
+use crate::weather::{Mishap, Weather};
 use crate::world::{Counts, World};
 
 /// A drop, then the expiry of the snapshot that it pushed out of `keep_last`, and so on for each stage.
 const RUNS_TO_CONVERGE: usize = 4;
 /// Simulated time. A run that takes longer is taken to be stuck.
 const LONGEST_RUN: Duration = Duration::from_hours(6);
+/// That includes the wait for a dead holder's lease.
+const LONGEST_CALM_RUN: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Script {
@@ -46,6 +49,26 @@ impl Story {
         if let Some(violation) = &self.violation {
             let upto = self.trace.iter().position(|line| line.starts_with("VIOLATION")).unwrap_or(0);
             panic!("{violation}\nafter:\n{}", self.trace[upto.saturating_sub(30)..upto].join("\n"));
+        }
+    }
+}
+
+pub enum Command {
+    /// With the length of its steps.
+    Sweep(Option<Duration>),
+    Undo {
+        run: String,
+        force: bool,
+    },
+}
+
+impl Command {
+    async fn carry_out(self, ctx: &Context) -> Option<RunReport> {
+        match self {
+            Self::Sweep(step) => Some(local::run(ctx, &Options { step, ..Options::default() }, &()).await),
+            Self::Undo { run, force } => {
+                undo::run(ctx, &run, &undo::Options { force, ..Default::default() }).await.ok()
+            }
         }
     }
 }
@@ -81,9 +104,10 @@ pub fn simulate<T>(seed: u64, terms: Terms, body: impl AsyncFnOnce(&mut Simulati
 pub fn play(seed: u64, script: Script) -> Story {
     simulate(seed, Terms::of(seed), async |simulation| {
         match script {
-            Script::CrashAt(call) => drop(simulation.run(Some(call), None).await),
+            Script::CrashAt(call) => drop(simulation.run(Command::Sweep(None), Some(Mishap::CrashAt(call))).await),
             Script::Random => {
-                for _ in 0..simulation.rng.usize(1..4) {
+                let most = if simulation.world().lake.terms.undoes { 6 } else { 3 };
+                for _ in 0..simulation.rng.usize(1..=most) {
                     simulation.round().await;
                 }
             }
@@ -108,21 +132,32 @@ impl Simulation {
     pub async fn pass_time(&mut self, acts: usize) {
         for _ in 0..acts {
             self.world().write();
+            if self.rng.u8(..3) == 0 {
+                self.world().move_guest();
+            }
             sleep(Duration::from_secs(self.rng.u64(1..130_000))).await;
+        }
+    }
+
+    fn random_command(&mut self, may_undo: bool) -> Command {
+        let earlier = self.world().runs_that_dropped();
+        match self.rng.choice(earlier).filter(|_| may_undo && self.rng.bool()) {
+            Some(run) => Command::Undo { run, force: false },
+            None => Command::Sweep((self.rng.u8(..3) == 0).then(|| Duration::from_millis(self.rng.u64(..400)))),
         }
     }
 
     async fn round(&mut self) {
         let weather = Weather::random(&mut self.rng);
         self.world().weather = weather;
-        let mut manner = || {
-            let crash_at = (self.rng.u8(..3) == 0).then(|| self.rng.u64(1..50));
-            (crash_at, (self.rng.u8(..3) == 0).then(|| Duration::from_millis(self.rng.u64(..400))))
-        };
-        let (first, second) = (manner(), manner());
-        if self.rng.u8(..4) == 0 {
+        let undoes = self.world().lake.terms.undoes;
+        let [first, second] = [(); 2].map(|()| (self.random_command(undoes), Mishap::random(&mut self.rng)));
+        if matches!(first.1, Some(Mishap::FreezeAfter(_))) || self.rng.u8(..3) == 0 {
             self.world().count("runs: two at once");
-            let delay = Duration::from_millis(self.rng.u64(..1500));
+            if matches!(first.0, Command::Undo { .. }) || matches!(second.0, Command::Undo { .. }) {
+                self.world().count("undo: beside another run");
+            }
+            let delay = Duration::from_millis(self.rng.u64(..3000));
             let later = async {
                 sleep(delay).await;
                 self.run(second.0, second.1).await
@@ -136,24 +171,14 @@ impl Simulation {
         self.pass_time(acts).await;
     }
 
-    /// `None` if it was killed.
-    pub async fn run(&self, crash_at: Option<u64>, step: Option<Duration>) -> Option<RunReport> {
-        if step.is_some() {
+    /// Gives the command a client of its own, and judges the report that it ends with. `None` if there is no report.
+    pub async fn run(&self, command: Command, mishap: Option<Mishap>) -> Option<RunReport> {
+        if matches!(command, Command::Sweep(Some(_))) {
             self.world().count("runs: in short steps");
         }
-        let options = Options { step, ..Options::default() };
-        self.command(crash_at, async |ctx| Some(local::run(ctx, &options, &()).await)).await
-    }
-
-    /// Gives `work` a client of its own, and judges the report that it ends with.
-    pub async fn command(
-        &self,
-        crash_at: Option<u64>,
-        work: impl AsyncFnOnce(&Context) -> Option<RunReport>,
-    ) -> Option<RunReport> {
         // With no catalog named, nothing of AWS is set up.
         let base = local::context(Policy { catalog: None, ..(*self.policy).clone() }).await.unwrap();
-        let run = self.world().begin(&base.run, crash_at);
+        let run = self.world().begin(&base.run, matches!(command, Command::Undo { .. }), mishap);
         let client = Arc::new(Client { world: self.world.clone(), run, killed: Notify::new() });
         let ctx = Context {
             policy: self.policy.clone(),
@@ -166,7 +191,7 @@ impl Simulation {
         let report = tokio::select! {
             biased;
             () = client.killed.notified() => None,
-            report = Box::pin(work(&ctx)) => report,
+            report = Box::pin(command.carry_out(&ctx)) => report,
             () = sleep(LONGEST_RUN) => {
                 self.world().violate("a run does not end".into());
                 None
@@ -182,8 +207,12 @@ impl Simulation {
         let terms = self.world().lake.terms.clone();
         let overlapped = self.world().counts.contains_key("runs: two at once");
         for _ in 0..RUNS_TO_CONVERGE {
-            let report = self.run(None, None).await;
+            let began = Instant::now();
+            let report = self.run(Command::Sweep(None), None).await;
             let world = &mut *self.world();
+            if began.elapsed() > LONGEST_CALM_RUN {
+                return world.violate("a run without faults took more than a minute".into());
+            }
             let Some(status) = report.and_then(|report| Some(report.tables.first()?.status)) else {
                 return world.violate("a run without faults did not reach the table".into());
             };

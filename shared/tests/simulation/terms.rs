@@ -4,6 +4,7 @@ use fastrand::Rng;
 use lakesweep_shared::report::Status;
 
 pub const ROOT: &str = "s3://lake/db/t";
+pub const GUEST_ROOT: &str = "s3://other/db/guest";
 pub const STATE: &str = "s3://ops/state";
 pub const DAY_MS: i64 = 86_400_000;
 
@@ -63,11 +64,17 @@ pub struct Terms {
     pub partitioned: bool,
     pub history_days: Option<i64>,
     pub keep_last: usize,
+    /// Without it, Delta's log stays for 30 days.
+    pub override_table: bool,
     pub orphan_days: Option<i64>,
     pub orphans_every_other_day: bool,
     pub retention_days: Option<i64>,
     pub rows: bool,
     pub compact: bool,
+    /// Whether earlier runs are undone beside later ones.
+    pub undoes: bool,
+    /// The format of a table that no rule names, and that refers to files of this one.
+    pub guest: Option<Format>,
     pub twist: Option<Twist>,
 }
 
@@ -93,19 +100,23 @@ impl Terms {
             retention_days,
             rows: rewrites && retention_days.is_some() && rng.u8(..3) > 0,
             compact: rewrites && rng.u8(..3) > 0,
+            override_table: rng.bool(),
+            undoes: has_log && twist.is_none() && retention_days.is_some() && rng.u8(..3) > 0,
+            guest: rng.choice([Iceberg, Delta, Hive]).filter(|_| twist.is_none() && rng.u8(..3) == 0),
             twist,
         }
     }
 
-    pub fn rewrites(&self) -> bool {
-        self.rows || self.compact
+    pub fn reads_rows(&self) -> bool {
+        self.rows || self.compact || self.undoes
     }
 
     pub fn policy(&self) -> String {
         let target = if self.format == Format::Folder { format!("paths: [{ROOT}]") } else { "tables: [db.t]".into() };
         let mut rule = vec![target.clone(), "delta: {safe_writers: true}".into()];
         if let Some(days) = self.history_days {
-            rule.push(format!("snapshots: {{older_than: {days}d, keep_last: {}}}", self.keep_last));
+            let (last, overrides) = (self.keep_last, self.override_table);
+            rule.push(format!("snapshots: {{older_than: {days}d, keep_last: {last}, override_table: {overrides}}}"));
         }
         if let Some(days) = self.orphan_days {
             let every = if self.orphans_every_other_day { ", every: 2d" } else { "" };

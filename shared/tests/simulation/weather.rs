@@ -20,6 +20,24 @@ pub struct Weather {
     pub writer_acts: u8,
 }
 
+/// What befalls one run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    CrashAt(u64),
+    /// Soon after so many calls it stands still, perhaps until its lease has lapsed, and then goes on.
+    FreezeAfter(u64),
+}
+
+impl Mishap {
+    pub fn random(rng: &mut Rng) -> Option<Self> {
+        match rng.u8(..6) {
+            0 | 1 => Some(Self::CrashAt(rng.u64(1..70))),
+            2 => Some(Self::FreezeAfter(rng.u64(1..70))),
+            _ => None,
+        }
+    }
+}
+
 /// What becomes of one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {

@@ -1,17 +1,19 @@
 //! The lake, its writer and the runs under way. Every change that the product makes is judged here as it happens.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use bytes::Bytes;
 use lakesweep_shared::catalog::Partition;
-use lakesweep_shared::report::RunReport;
+use lakesweep_shared::report::{RunReport, TableReport};
 use lakesweep_shared::storage::{Removal, Target};
+use tokio::time::Instant;
 
 use crate::journal;
 use crate::lake::{Claim, Lake, now_ms};
-use crate::models::Model;
+use crate::models::{Model, guest};
 use crate::terms::{ROOT, STATE, Twist};
-use crate::weather::{Fate, Weather};
+use crate::weather::{Fate, Mishap, Weather};
 
 pub type Counts = BTreeMap<&'static str, u64>;
 
@@ -20,11 +22,17 @@ pub const EXPECTED: &[&str] = &[
     "fault: crash",
     "fault: cut manifest",
     "fault: failed key",
+    "fault: frozen",
     "fault: late commit",
     "fault: lost reply",
     "fault: sent twice",
     "fault: short page",
     "fault: throttled",
+    "guest: borrow",
+    "guest: dropped",
+    "guest: files kept for it",
+    "lease: refused",
+    "lease: taken over",
     "product: Delta commit",
     "product: Iceberg commit",
     "product: deleted object",
@@ -33,7 +41,11 @@ pub const EXPECTED: &[&str] = &[
     "runs: in short steps",
     "runs: two at once",
     "runs: with rewrites",
+    "undo: beside another run",
+    "undo: refused",
+    "undo: restored",
     "writer: append",
+    "writer: backfill",
     "writer: checkpoint",
     "writer: compact",
     "writer: delete a row",
@@ -45,7 +57,10 @@ pub const EXPECTED: &[&str] = &[
 #[derive(Default)]
 pub struct Run {
     pub id: String,
-    pub crash_at: Option<u64>,
+    pub is_undo: bool,
+    pub mishap: Option<Mishap>,
+    /// Until then it sends nothing and hears nothing.
+    pub frozen_until: Option<Instant>,
     pub calls: u64,
     pub is_over: bool,
     /// The objects that storage told it were deleted, and whether it was told of a failure.
@@ -53,6 +68,7 @@ pub struct Run {
     pub was_refused: bool,
     sealed_ms: Option<i64>,
     commits: u64,
+    has_dropped: bool,
 }
 
 pub struct World {
@@ -62,6 +78,7 @@ pub struct World {
     pub runs: Vec<Run>,
     /// A swap that timed out and is still on its way: the run, and the pointer's two values.
     pub late_swap: Option<(usize, String, String)>,
+    is_landing_late: bool,
     pub trace: Vec<String>,
     pub counts: Counts,
     pub violation: Option<String>,
@@ -78,10 +95,23 @@ fn commits_shown(report: &RunReport) -> u64 {
     shown.sum()
 }
 
+fn events(table: &TableReport) -> impl Iterator<Item = &'static str> {
+    let says = |words| table.reason.as_ref().is_some_and(|reason| reason.contains(words));
+    let events = [
+        ("runs: with rewrites", table.rewrite.as_ref().is_some_and(|done| done.written_files > Some(0))),
+        ("guest: files kept for it", !table.kept_for.is_empty()),
+        ("lease: refused", says("another run")),
+        ("lease: taken over", says("has taken the table over")),
+        ("undo: refused", says("--force")),
+        ("undo: restored", table.undo.as_ref().is_some_and(|undo| undo.restored_files > 0)),
+    ];
+    events.into_iter().filter_map(|(event, happened)| happened.then_some(event))
+}
+
 impl World {
     pub fn new(lake: Lake, model: Box<dyn Model>) -> Self {
         let (weather, runs, trace, counts) = Default::default();
-        Self { lake, model, weather, runs, late_swap: None, trace, counts, violation: None }
+        Self { lake, model, weather, runs, late_swap: None, is_landing_late: false, trace, counts, violation: None }
     }
 
     pub fn count(&mut self, event: &'static str) {
@@ -107,11 +137,29 @@ impl World {
         }
     }
 
-    pub fn begin(&mut self, id: &str, crash_at: Option<u64>) -> usize {
+    /// A run cannot see a guest that is created after it has looked at the catalog, or one that borrows between its last
+    /// look and a deletion. So during a run, only a guest that it knows of borrows, and only until the run has sealed.
+    pub fn move_guest(&mut self) {
+        let (is_idle, lake) = (self.runs.iter().all(|run| run.is_over), &mut self.lake);
+        let act = if is_idle && lake.chance(15) {
+            guest::drop_table(lake)
+        } else if is_idle || (lake.guest.exists() && lake.sealed_ms.is_none()) {
+            guest::borrow(lake)
+        } else {
+            None
+        };
+        act.into_iter().for_each(|act| self.note(act, ""));
+    }
+
+    pub fn begin(&mut self, id: &str, is_undo: bool, mishap: Option<Mishap>) -> usize {
         self.lake.judged_ms = now_ms();
-        self.runs.push(Run { id: id.to_owned(), crash_at, ..Run::default() });
-        self.note("runs", id);
+        self.runs.push(Run { id: id.to_owned(), is_undo, mishap, ..Run::default() });
+        self.note("runs", &format!("{id}{}", if is_undo { ", an undo" } else { "" }));
         self.runs.len() - 1
+    }
+
+    pub fn runs_that_dropped(&self) -> Vec<String> {
+        self.runs.iter().filter(|run| run.has_dropped).map(|run| run.id.clone()).collect()
     }
 
     /// `report` is `None` after a crash.
@@ -134,19 +182,32 @@ impl World {
             }
             _ => None,
         };
-        let rewrites = report.iter().flat_map(|report| &report.tables).filter_map(|table| table.rewrite.as_ref());
-        rewrites.filter(|done| done.written_files > Some(0)).for_each(|_| self.count("runs: with rewrites"));
+        report.iter().flat_map(|report| &report.tables).flat_map(events).for_each(|event| self.count(event));
         let reasons = report.iter().flat_map(|report| &report.tables).filter_map(|table| table.reason.as_ref());
         let summary = report.map_or_else(|| "killed".to_owned(), RunReport::summary);
         self.trace.push(format!("run {run} ends: {summary} {:?}", reasons.collect::<Vec<_>>()));
         problem.into_iter().for_each(|problem| self.violate(problem.to_owned()));
     }
 
+    /// A call leaves the run. This is the worst moment to freeze, since every check has been made.
+    pub fn send(&mut self, run: usize, call: &str) {
+        let is_change = ["delete", "swap", "drop"].iter().any(|verb| call.starts_with(verb))
+            || call.starts_with(&format!("create {ROOT}"));
+        let own = &mut self.runs[run];
+        if let Some(Mishap::FreezeAfter(calls)) = own.mishap
+            && (own.calls >= calls + 20 || (own.calls >= calls && is_change))
+        {
+            let pause = Duration::from_secs(self.lake.rng.u64(10..90));
+            (own.mishap, own.frozen_until) = (None, Some(Instant::now() + pause));
+            self.note("fault: frozen", &format!("run {run}, for {pause:?}"));
+        }
+    }
+
     /// A call reaches the service. Whatever else may happen between two calls happens first.
     pub fn arrive(&mut self, run: usize, call: &str, writes: bool) -> Fate {
         if self.weather.writer_acts > 0 && self.lake.chance(self.weather.writer) {
             self.weather.writer_acts -= 1;
-            self.write();
+            if self.lake.guest.exists() && self.lake.chance(30) { self.move_guest() } else { self.write() }
         }
         if self.late_swap.is_some() && self.lake.chance(50) {
             self.land_late_swap();
@@ -159,7 +220,7 @@ impl World {
             _ => self.weather.failed_reads,
         };
         let (fate, event) = match self.lake.chance(trouble).then(|| self.lake.rng.u8(..3)) {
-            _ if self.runs[run].crash_at == Some(self.runs[run].calls) => (Fate::Crash, "fault: crash"),
+            _ if self.runs[run].mishap == Some(Mishap::CrashAt(self.runs[run].calls)) => (Fate::Crash, "fault: crash"),
             None => return Fate::Served,
             Some(0) if writes => (Fate::ReplyLost, "fault: lost reply"),
             Some(1) if writes => (Fate::SentTwice, "fault: sent twice"),
@@ -170,11 +231,13 @@ impl World {
     }
 
     pub fn land_late_swap(&mut self) {
+        self.is_landing_late = true;
         if let Some((run, from, to)) = self.late_swap.take()
             && self.swap(run, &from, &to)
         {
             self.note("fault: late commit", &to);
         }
+        self.is_landing_late = false;
     }
 
     pub fn put(&mut self, run: usize, uri: &str, body: Bytes, overwrite: bool) -> bool {
@@ -197,7 +260,7 @@ impl World {
         } else if uri.contains("/_delta_log/") {
             self.committed(run, "product: Delta commit", uri);
         } else if !is_state {
-            self.changed();
+            self.changed(run);
         }
         true
     }
@@ -217,6 +280,7 @@ impl World {
             self.note("product: deleted object", &uri);
             match stored.claim {
                 _ if !intended.contains(&uri) => self.violate(format!("{uri} was deleted with no journal entry")),
+                _ if self.lake.guest.needs(&uri) => self.violate(format!("{uri} was deleted, and the guest needs it")),
                 Claim::Bystander => self.violate(format!("{uri} was deleted, and is not the table's")),
                 Claim::Stray if !self.lake.is_past_orphan_age(&stored) => {
                     self.violate(format!("{uri} was deleted before the orphan age"));
@@ -227,7 +291,8 @@ impl World {
             Removal::Done
         };
         let removals = targets.iter().map(remove).collect();
-        self.changed();
+        self.check_lease(run);
+        self.changed(run);
         removals
     }
 
@@ -258,10 +323,23 @@ impl World {
         if !journal::announces_a_commit(&self.lake, &self.runs[run].id) {
             self.violate(format!("the commit of {what} has no journal entry"));
         }
-        self.changed();
+        self.check_lease(run);
+        let rows = self.model.rows(&self.lake).len();
+        self.changed(run);
+        self.runs[run].has_dropped |= self.model.rows(&self.lake).len() < rows;
     }
 
-    fn changed(&mut self) {
+    /// Only a request that was held up on its way may arrive after the lease has gone.
+    fn check_lease(&mut self, run: usize) {
+        let Run { id, frozen_until, .. } = &self.runs[run];
+        let has_just_thawed = frozen_until.is_some_and(|thaw| thaw.elapsed().is_zero());
+        if !has_just_thawed && !self.is_landing_late && journal::lease_holder(&self.lake).as_ref() != Some(id) {
+            self.violate(format!("run {run} changed the table without its lease"));
+        }
+    }
+
+    fn changed(&mut self, run: usize) {
+        self.lake.is_undoing = self.runs[run].is_undo;
         if let Some(twist) = self.lake.terms.twist {
             self.violate(format!("the lake was changed in spite of {twist:?}"));
         }

@@ -130,6 +130,10 @@ impl Metadata {
         found?.1.as_deref().map(str::trim)
     }
 
+    pub fn properties(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.configuration.iter().flatten().filter_map(|(key, value)| Some((key.as_str(), value.as_deref()?)))
+    }
+
     /// Only Delta's own properties. The schema can be large, and other properties can hold anything.
     pub fn settings(&self) -> Self {
         let mut configuration = self.configuration.clone();

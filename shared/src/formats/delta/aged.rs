@@ -12,6 +12,7 @@ use crate::catalog::Table;
 use crate::context::Context;
 use crate::dating::Question;
 use crate::report::{Kept, TableReport, Tally};
+use crate::rewrite::text_dates::{Dropping, TextDates};
 use crate::sweep::drops::Dropped;
 use crate::sweep::guard;
 use crate::sweep::review::Act;
@@ -28,12 +29,19 @@ struct Plan {
     kept: BTreeMap<Kept, Tally>,
 }
 
-async fn plan(ctx: &Context, name: &str, table: &DeltaTable, question: &Question) -> Result<Plan> {
+async fn plan(
+    ctx: &Context,
+    name: &str,
+    table: &DeltaTable,
+    question: &Question,
+    text_dates: Option<&TextDates>,
+) -> Result<Plan> {
     let (mut plan, dates) = (Plan::default(), [Dates::new(&table.metadata, question)?]);
     let mut judge = |add: Add, id| {
         let uri = table.uri(&add.path)?;
-        let kept = dates[0]
-            .judge(&add)
+        let dated = dates[0].judge(&add);
+        let kept = text_dates
+            .map_or(dated, |dates| dates.settle(&uri, dated))
             .kept()
             .or_else(|| (!ctx.review.admits(name, Act::Drop, &uri)).then_some(Kept::NotInPlan));
         *kept.map_or(&mut plan.dropped, |why| plan.kept.entry(why).or_default()) += Tally::one(add.size.unsigned_abs());
@@ -49,27 +57,38 @@ async fn plan(ctx: &Context, name: &str, table: &DeltaTable, question: &Question
     Ok(plan)
 }
 
-pub async fn drop_aged(ctx: &Context, target: &Table, question: &Question, report: &mut TableReport) -> Result<()> {
+pub async fn drop_aged(
+    ctx: &Context,
+    target: &Table,
+    question: &Question,
+    text_dates: Option<&TextDates>,
+    report: &mut TableReport,
+) -> Result<Dropping> {
     for _ in 0..PLANS {
         let table = DeltaTable::open(ctx, target).await?;
         let review = |bytes, of_bytes| guard::review_drop(ctx, target, &table.root, question.cutoff, bytes, of_bytes);
         review(0, 0)?;
         table.metadata.check_removal()?;
         table.check_writers(ctx, target)?;
-        let plan = plan(ctx, &target.name, &table, question).await?;
+        let plan = plan(ctx, &target.name, &table, question, text_dates).await?;
+        if text_dates.is_none() && plan.kept.contains_key(&Kept::UnreadText) {
+            return Ok(Dropping::NeedsTextDates);
+        }
         report.kept = plan.kept.clone();
         let live_bytes = plan.kept.values().fold(plan.dropped.bytes, |sum, tally| sum + tally.bytes);
         if let Some(approved) = review(plan.dropped.bytes, live_bytes)?.filter(|_| !plan.old.is_empty()) {
+            approved.hold_lease(ctx).await?;
+            let record = Dropped::of_files(target, &table.root, plan.files.clone(), plan.dropped.bytes, question)?;
+            let record = record.announce(ctx).await?;
             let change = Change {
+                label: Some(record.label()),
                 operation: "DELETE",
                 parameters: json!({"predicate": "[]", "lakesweepCutoff": question.cutoff.instant.to_string()}),
                 actions: &|attempt| plan.old.iter().map(|add| add.removal(true, attempt.time_ms)).collect(),
-                concerns: &|file| {
-                    Ok(plan.identities.contains(&table.identity(&file.path, file.deletion_vector.as_deref())?))
+                conflicts: &|commit| {
+                    commit.names_any(|path, vector| Ok(plan.identities.contains(&table.identity(path, vector)?)))
                 },
             };
-            let record =
-                Dropped::of_files(target, &table.root, plan.files.clone(), plan.dropped.bytes).announce(ctx).await?;
             let version = table.commit(ctx, &approved, change).await?;
             record.settle(ctx, version.map(|version| table.origin(version))).await?;
             if version.is_none() {
@@ -77,7 +96,7 @@ pub async fn drop_aged(ctx: &Context, target: &Table, question: &Question, repor
             }
         }
         report.count_dropped(plan.dropped);
-        return Ok(());
+        return Ok(Dropping::Done);
     }
     Err(Error::Failed(format!("other writers changed the aged files {PLANS} times in a row, so nothing was dropped")))
 }

@@ -60,7 +60,7 @@ impl Piece {
         let builder = builder.with_projection(mask).with_row_groups(vec![self.group]).with_batch_size(ROWS_PER_BATCH);
         let mut batches = builder.build().map_err(|error| unreadable(&error))?;
         while let Some(batch) = batches.next().await {
-            let rows = StructArray::from(batch.map_err(|error| unreadable(&error))?);
+            let rows = StructArray::from(batch.map_err(|error| Error::of_parquet(&self.file, error))?);
             for row in (0..rows.len()).filter(|row| rows.columns().iter().any(|column| column.is_valid(*row))) {
                 visit(T::deserialize(Cell(&rows, row)).map_err(|error| unreadable(&error))?)?;
             }

@@ -4,13 +4,13 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 
-use super::actions::{Commit, File};
+use super::actions::{Add, Commit, File, Vector};
 use super::log::{commit_key, read_commit, read_commits};
 use super::table::DeltaTable;
 use crate::catalog::Table;
 use crate::context::Context;
 use crate::storage::Location;
-use crate::sweep::drops::Origin;
+use crate::sweep::drops::{LABEL, Origin, RUN};
 use crate::sweep::guard::Approved;
 use crate::sweep::journal::Spool;
 use crate::sweep::refusal::Refusal;
@@ -33,8 +33,10 @@ pub(super) struct Change<'a> {
     pub parameters: Value,
     /// The actions, each with its name.
     pub actions: &'a (dyn Fn(Attempt) -> Vec<(&'static str, Value)> + Sync),
-    /// Whether another writer's commit that names this file spoils ours.
-    pub concerns: &'a (dyn Fn(&File) -> Result<bool> + Sync),
+    /// Whether what another writer's commit does to files spoils ours.
+    pub conflicts: &'a (dyn Fn(&Commit<Add>) -> Result<bool> + Sync),
+    /// What an undo will know the commit by.
+    pub label: Option<&'a str>,
 }
 
 impl DeltaTable {
@@ -74,12 +76,13 @@ impl DeltaTable {
                     &json!({"change": {"version": version + 1, "operation": change.operation}}),
                 )
                 .await?;
+            approved.hold_lease(ctx).await?;
             if put_once(ctx, &self.root.join(&commit_key(version + 1)), body).await? {
                 return Ok(Some(version + 1));
             }
-            let mut later = read_commits::<File>(&ctx.storage, &self.root, self.commits_after(ctx, version).await?);
+            let mut later = read_commits::<Add>(&ctx.storage, &self.root, self.commits_after(ctx, version).await?);
             while let Some((file, commit)) = later.try_next().await? {
-                if change.conflicts_with(&commit)? {
+                if commit.protocol.is_some() || commit.metadata.is_some() || (change.conflicts)(&commit)? {
                     return Ok(None);
                 }
                 version = file.version;
@@ -101,25 +104,34 @@ impl DeltaTable {
             operation: "SET TBLPROPERTIES",
             parameters: json!({"properties": json!({key: value}).to_string()}),
             actions: &|_| vec![("metaData", metadata.clone())],
-            concerns: &|_| Ok(false),
+            conflicts: &|_| Ok(false),
+            label: None,
         };
         let landed = self.commit(ctx, approved, change).await?;
         landed.map(drop).ok_or_else(|| Error::Failed(format!("the table's settings changed while {key} was being set")))
     }
 }
 
-impl Change<'_> {
-    fn conflicts_with(&self, commit: &Commit<File>) -> Result<bool> {
-        for file in commit.removes.iter().chain(&commit.adds) {
-            if (self.concerns)(file)? {
+impl Commit<Add> {
+    /// Whether it adds or removes a file that `is_ours` knows by its path and its vector.
+    pub(super) fn names_any(&self, is_ours: impl Fn(&str, Option<&Vector>) -> Result<bool>) -> Result<bool> {
+        let removed = self.removes.iter().map(|file| (&file.path, file.deletion_vector.as_deref()));
+        for (path, vector) in removed.chain(self.adds.iter().map(|add| (&add.path, add.deletion_vector.as_ref()))) {
+            if is_ours(path, vector)? {
                 return Ok(true);
             }
         }
-        Ok(commit.protocol.is_some() || commit.metadata.is_some())
+        Ok(false)
     }
+}
 
+impl Change<'_> {
     fn text(&self, run: &str, read_version: i64, last_in_commit_ms: Option<i64>, row_watermark: Option<i64>) -> Bytes {
         let time = clock::now().as_millisecond().max(last_in_commit_ms.map_or(0, |last| last + 1));
+        let mut tags = json!({"delta.rowTracking.preserved": "true", RUN: run});
+        if let Some(label) = self.label {
+            tags[LABEL] = label.into();
+        }
         let info = json!({
             "inCommitTimestamp": last_in_commit_ms.map(|_| time),
             "timestamp": time,
@@ -128,7 +140,7 @@ impl Change<'_> {
             "readVersion": read_version,
             "isolationLevel": "WriteSerializable",
             "isBlindAppend": false,
-            "tags": {"delta.rowTracking.preserved": "true", "lakesweep.run": run},
+            "tags": tags,
             "engineInfo": concat!("lakesweep/", env!("CARGO_PKG_VERSION")),
             "txnId": crate::clock::new_id().to_string(),
         });

@@ -56,7 +56,8 @@ impl DeltaTable {
             operation: "CHECKPOINT",
             parameters: json!({}),
             actions: &|_| Vec::new(),
-            concerns: &|_| Ok(false),
+            conflicts: &|_| Ok(false),
+            label: None,
         };
         if self.commit(ctx, approved, change).await?.is_none() {
             return Err(Error::Failed("the table's settings changed during the erasure".into()));

@@ -17,6 +17,7 @@ pub mod holdings;
 mod live;
 mod log;
 mod quiet;
+mod references;
 mod removed;
 mod rewrite;
 mod rows;
@@ -26,7 +27,9 @@ mod window;
 
 pub use self::aged::drop_aged;
 pub use self::history::DeltaHistory;
+pub use self::log::LogFile;
 pub use self::quiet::is_quiet;
+pub use self::references::read_references;
 pub(crate) use self::rewrite::DeltaRewrite;
 pub(crate) use self::rows::Cell;
 pub use self::table::{DeltaTable, is_delta};

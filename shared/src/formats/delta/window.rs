@@ -33,7 +33,11 @@ impl Window {
             Ok::<_, Refusal>(wanted.age_ms(ctx, owner.transpose()?, default_days * DAY_MS, &mut notes))
         };
         let file_age = age_ms(FILE_AGE)?;
-        let log_age = age_ms(LOG_AGE)?.max(file_age);
+        let mut log_age = age_ms(LOG_AGE)?.max(file_age);
+        // A stream that is behind needs the log, and its owner counts on the default as on a value that was set.
+        if metadata.property(LOG_AGE.0).is_none() && !wanted.override_table {
+            log_age = log_age.max(LOG_AGE.1 * DAY_MS);
+        }
         // Delta's own cleanup cuts at midnight UTC, so that a day's commits go together.
         let log_before = now_ms - log_age;
         let log_before = if log_age >= DAY_MS { log_before - log_before.rem_euclid(DAY_MS) } else { log_before };

@@ -3,7 +3,7 @@
 //! Objects go first, and a partition leaves Glue only once its folder is empty. After a crash at any point, whatever
 //! data is left still has its partition, so the next run finds it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
@@ -20,7 +20,6 @@ use crate::sweep::overlap::Neighbours;
 use crate::sweep::purge::{Aged, Found};
 use crate::sweep::refusal::Refusal;
 use crate::sweep::review::Act;
-use crate::sweep::switch;
 use crate::{Error, Result};
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -155,6 +154,21 @@ impl Aged for HivePartitions<'_> {
         true
     }
 
+    /// Such a partition stays in Glue, so that a later run finds its files once the other table has let them go.
+    fn spare(&self, change: &mut Value, folders: &BTreeSet<String>) {
+        let Ok(Change { mut drop_partitions }) = Change::deserialize(&*change) else { return };
+        let holds_one = |own: String| folders.range(own.clone()..).next().is_some_and(|next| next.starts_with(&own));
+        drop_partitions.retain(|partition| !partition.folder_in(self.root).is_some_and(holds_one));
+        *change = if drop_partitions.is_empty() { Value::Null } else { json!(Change { drop_partitions }) };
+    }
+
+    /// A young partition may have been pointed into an aged folder.
+    async fn folders_in_use(&self) -> Result<BTreeSet<String>> {
+        let partitions = self.ctx.catalog()?.partitions(self.entry).await?;
+        let staying = partitions.iter().filter(|partition| self.dates.judge(partition) != Dated::Old);
+        Ok(staying.filter_map(|partition| partition.folder_in(self.root)).collect())
+    }
+
     async fn definitions(&self, change: &Value) -> Result<Vec<PartitionDefinition>> {
         let Ok(Change { drop_partitions }) = Change::deserialize(change) else { return Ok(Vec::new()) };
         self.ctx.catalog()?.partition_definitions(self.entry, &drop_partitions).await
@@ -162,10 +176,10 @@ impl Aged for HivePartitions<'_> {
 
     async fn finish(&self, change: &Value, approved: Option<&Approved>, report: &mut TableReport) -> Result<()> {
         let Ok(Change { drop_partitions: planned }) = Change::deserialize(change) else { return Ok(()) };
-        if approved.is_none() {
+        let Some(approved) = approved else {
             report.count_partitions(planned.len());
             return Ok(());
-        }
+        };
         // One that has been pointed elsewhere meanwhile has data that we have not looked at.
         let current: std::collections::HashSet<_> =
             self.ctx.catalog()?.partitions(self.entry).await?.into_iter().collect();
@@ -182,7 +196,7 @@ impl Aged for HivePartitions<'_> {
             if empty.len() < wave.len() {
                 report.note("some aged partitions were written to during the run, and wait for the next");
             }
-            switch::check(&self.ctx.state).await?;
+            approved.confirm(self.ctx).await?;
             let errors = self.ctx.catalog()?.drop_partitions(self.entry, &empty).await?;
             report.count_partitions(empty.len().saturating_sub(errors.len()));
             failures.extend(errors);

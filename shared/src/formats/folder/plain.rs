@@ -9,6 +9,7 @@ use crate::dating::{Clock, Cutoff, Dated, Layout, Period, Stamp, Unit};
 use crate::policy::FileGlob;
 use crate::report::{Kept, TableReport, count};
 use crate::storage::{Location, Object, Part, file_name};
+use crate::sweep::drops::BY_MODIFIED;
 use crate::sweep::guard::Approved;
 use crate::sweep::purge::{Aged, Found};
 
@@ -86,6 +87,10 @@ impl Aged for Folder<'_> {
         let selected = (self.recursive || !below.contains('/'))
             && self.files.is_none_or(|files| files.matches(file_name(&object.key)));
         self.cutoff.judge(period).kept().or((!selected).then_some(Kept::NotSelected))
+    }
+
+    fn layout(&self) -> Option<String> {
+        Some(self.layout.map_or_else(|| BY_MODIFIED.to_owned(), ToString::to_string))
     }
 
     fn is_spent(&self, folder: &str) -> bool {

@@ -17,6 +17,7 @@ use crate::catalog::Table;
 use crate::context::Context;
 use crate::dating::{Dated, Question};
 use crate::report::{Kept, TableReport, Tally};
+use crate::rewrite::text_dates::{Dropping, TextDates};
 use crate::sweep::drops::Dropped;
 use crate::sweep::guard;
 use crate::sweep::journal::Spool;
@@ -33,7 +34,8 @@ struct Scanned {
 
 /// Manifests never change, so after a conflict only the new ones are read.
 #[derive(Default)]
-struct Scans {
+struct Scans<'a> {
+    text_dates: Option<&'a TextDates>,
     columns: Vec<i64>,
     by_path: HashMap<String, Scanned>,
 }
@@ -48,7 +50,7 @@ struct Plan {
     kept: BTreeMap<Kept, Tally>,
 }
 
-impl Scans {
+impl Scans<'_> {
     async fn current(&mut self, ctx: &Context, name: &str, table: &IcebergTable, dates: Dates) -> Result<Vec<Listed>> {
         let manifests = table.manifests(ctx).await?;
         if std::mem::replace(&mut self.columns, dates.field_ids()) != self.columns {
@@ -58,7 +60,7 @@ impl Scans {
         let new: Vec<_> =
             manifests.iter().filter(|listed| !self.by_path.contains_key(&listed.manifest.path)).cloned().collect();
         let scans = stream::iter(new)
-            .map(|listed| scan(ctx, name, table, listed, dates.clone()))
+            .map(|listed| scan(ctx, name, table, listed, dates.clone(), self.text_dates))
             .buffer_unordered(PARALLEL_READS);
         self.by_path.extend(scans.try_collect::<Vec<_>>().await?);
         Ok(manifests)
@@ -102,11 +104,12 @@ async fn scan(
     table: &IcebergTable,
     listed: Listed,
     dates: Arc<Dates>,
+    text_dates: Option<&TextDates>,
 ) -> Result<(String, Scanned)> {
     let path = listed.manifest.path.clone();
     let read = move |listed: &Listed, spec: &Spec, record: Datum, file: Datum| {
         let dated = if listed.is_data { dates.judge(spec, file) } else { Dated::Unknown };
-        let old = (dated == Dated::Old).then(|| File::from_record(file)).transpose()?;
+        let old = (dated.trusting_bounds() == Dated::Old).then(|| File::from_record(file)).transpose()?;
         Ok((
             Entry::read(listed, spec, record, file)?,
             dated,
@@ -116,8 +119,9 @@ async fn scan(
     };
     let mut scanned = Scanned { entries: Vec::new(), counts: Counts::default(), old: Vec::new() };
     for (entry, dated, old, status) in table.entries(ctx, listed, read).await? {
+        let dated = text_dates.zip(old.as_ref()).map_or(dated, |(dates, file)| dates.settle(&file.path, dated));
         let mut kept = dated.kept();
-        match old {
+        match old.filter(|_| dated == Dated::Old) {
             Some(file) if ctx.review.admits(name, Act::Drop, &file.path) => scanned.old.push(file.path),
             Some(_) => kept = Some(Kept::NotInPlan),
             None => {}
@@ -128,26 +132,38 @@ async fn scan(
     Ok((path, scanned))
 }
 
-pub async fn drop_aged(ctx: &Context, target: &Table, question: &Question, report: &mut TableReport) -> Result<()> {
+pub async fn drop_aged(
+    ctx: &Context,
+    target: &Table,
+    question: &Question,
+    text_dates: Option<&TextDates>,
+    report: &mut TableReport,
+) -> Result<Dropping> {
     let mut table = IcebergTable::open(ctx, target).await?;
-    let (mut scans, mut snapshot, mut intent) = (Scans::default(), NewSnapshot::new("delete"), None);
+    let (mut scans, mut snapshot, mut intent) =
+        (Scans { text_dates, ..Scans::default() }, NewSnapshot::new("delete"), None);
     for pause in pauses(ATTEMPTS) {
         let review = |bytes, of_bytes| guard::review_drop(ctx, target, &table.root, question.cutoff, bytes, of_bytes);
         review(0, 0)?;
         let manifests = scans.current(ctx, &target.name, &table, Dates::new(&table.schema()?, question)?).await?;
         let plan = scans.plan(manifests);
+        if text_dates.is_none() && plan.kept.contains_key(&Kept::UnreadText) {
+            return Ok(Dropping::NeedsTextDates);
+        }
         report.kept = plan.kept;
         if plan.dropped.files == 0 {
-            return Ok(());
+            return Ok(Dropping::Done);
         }
-        guard::check_no_other_log(ctx, &table.root).await?;
+        table.check_is_the_original(ctx).await?;
         let live_bytes = report.kept.values().fold(plan.dropped.bytes, |sum, tally| sum + tally.bytes);
         if let Some(approved) = review(plan.dropped.bytes, live_bytes)? {
             let intent = match &intent {
                 Some(intent) => intent,
                 None => intent.insert(Spool::new(true).seal(ctx, &approved).await?),
             };
-            let record = Dropped::of_files(target, &table.root, plan.files, plan.dropped.bytes).announce(ctx).await?;
+            let record =
+                Dropped::of_files(target, &table.root, plan.files, plan.dropped.bytes, question)?.announce(ctx).await?;
+            snapshot.label = Some(record.label().to_owned());
             let commit = snapshot.commit(ctx, &table, intent, plan.edits, &plan.totals).await?;
             record.settle(ctx, matches!(commit, Commit::Landed(_)).then(|| snapshot.origin(&table))).await?;
             if let Commit::Lost { current, .. } = commit {
@@ -170,7 +186,7 @@ pub async fn drop_aged(ctx: &Context, target: &Table, question: &Question, repor
                 refs.join(", ")
             ));
         }
-        return Ok(());
+        return Ok(Dropping::Done);
     }
     Err(Error::Failed(format!("other writers won {ATTEMPTS} commits in a row, so nothing was dropped")))
 }

@@ -13,7 +13,7 @@ use super::metadata::{LogEntry, Patch};
 use super::table::IcebergTable;
 use crate::catalog::{Pointer, Swap};
 use crate::context::Context;
-use crate::storage::{file_name, locate};
+use crate::storage::locate;
 use crate::sweep::journal::Intent;
 use crate::{Error, Result, clock};
 
@@ -34,11 +34,6 @@ pub fn pauses(times: usize) -> impl Iterator<Item = Duration> {
     let pauses =
         ExponentialBuilder::new().with_min_delay(Duration::from_millis(20)).with_max_delay(Duration::from_secs(1));
     pauses.with_max_times(times).with_jitter().build()
-}
-
-/// The number in `00012-….metadata.json` or `v12.metadata.json`.
-pub fn version_of(uri: &str) -> Option<u64> {
-    file_name(uri).trim_start_matches('v').split(['-', '.']).next()?.parse().ok()
 }
 
 impl IcebergTable {
@@ -75,9 +70,8 @@ impl IcebergTable {
         let json = self.next_json(edit)?;
         let base = &self.pointer.metadata;
         let gzip = self.values("write.metadata.compression-codec").any(|codec| codec.eq_ignore_ascii_case("gzip"));
-        let (version, suffix) =
-            (version_of(base).map_or(0, |version| version.saturating_add(1)), if gzip { ".gz" } else { "" });
-        let uri = format!("{}/{version:05}-{}{suffix}.metadata.json", self.metadata_folder(), crate::clock::new_id());
+        let suffix = if gzip { ".gz" } else { "" };
+        let uri = format!("{}/{}{suffix}.metadata.json", self.metadata_folder(), self.next_name(ctx));
         let body = if gzip {
             compress(&json).map_err(|error| Error::request("compress metadata", error))?
         } else {
@@ -93,6 +87,7 @@ impl IcebergTable {
 
         let mut doubt = None;
         for pause in pauses(SENDS) {
+            ctx.leases.confirm(&intent.table).await?;
             match ctx.catalog()?.swap(&self.entry, base, &uri).await {
                 Ok(Swap::Done) => return Ok(Commit::Landed(ours)),
                 Ok(Swap::Rejected) => {}

@@ -155,7 +155,7 @@ impl IcebergTable {
 
             let id = snapshot.snapshot_id;
             let date =
-                |age_ms: i64| snapshot.timestamp_ms.saturating_add(age_ms.max(ageless.now_ms - ageless.cutoff_ms));
+                |age_ms: i64| snapshot.superseded_ms.saturating_add(age_ms.max(ageless.now_ms - ageless.cutoff_ms));
             let name = || {
                 metadata
                     .refs

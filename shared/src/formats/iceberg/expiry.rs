@@ -1,4 +1,7 @@
-//! Which snapshots and refs expire, decided as Iceberg's Java library decides it. A pure function.
+//! Which snapshots and refs expire. A pure function.
+//!
+//! The rules are those of Iceberg's Java library, except that a snapshot's age counts from when it stopped being
+//! current. Java counts from when it was made, and so expires the state that a quiet table had a minute ago.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -44,20 +47,22 @@ pub fn decide(snapshots: &[Snapshot], refs: &BTreeMap<String, Ref>, window: &Win
         let cutoff_ms = reference.max_snapshot_age_ms.map_or(window.cutoff_ms, |age| window.now_ms.saturating_sub(age));
         let keep_last = reference.min_snapshots_to_keep.unwrap_or(window.keep_last);
         let parent = |child: &&Snapshot| by_id.get(&child.parent_snapshot_id?).copied();
-        let mut keeping = true;
+        let mut depth = 0;
         // The bound ends the walk if broken metadata has a cycle of parents.
-        for (depth, snapshot) in (0..).zip(std::iter::successors(Some(head), parent).take(snapshots.len())) {
+        for snapshot in std::iter::successors(Some(head), parent).take(snapshots.len()) {
             on_a_branch.insert(snapshot.snapshot_id);
-            let young = snapshot.timestamp_ms >= cutoff_ms;
-            keeping &= young || depth < keep_last;
-            if keeping {
-                keep(snapshot.snapshot_id, if young { SnapshotKept::Young } else { SnapshotKept::KeepLast });
+            if snapshot.superseded_ms >= cutoff_ms {
+                keep(snapshot.snapshot_id, SnapshotKept::Young);
+            } else if depth < keep_last {
+                keep(snapshot.snapshot_id, SnapshotKept::KeepLast);
             }
+            // One that only holds a mark shows the same rows as its parent, and must not push a real one out.
+            depth += i64::from(!snapshot.summary.is_marks_only());
         }
     }
     // Staged and rolled-back snapshots are on no branch, and get the default age.
     for snapshot in snapshots {
-        if snapshot.timestamp_ms >= window.cutoff_ms && !on_a_branch.contains(&snapshot.snapshot_id) {
+        if snapshot.superseded_ms >= window.cutoff_ms && !on_a_branch.contains(&snapshot.snapshot_id) {
             keep(snapshot.snapshot_id, SnapshotKept::Young);
         }
     }
@@ -70,19 +75,24 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
+    use serde_json::json;
+
+    use super::super::metadata::Metadata;
     use super::*;
 
     const WINDOW: Window = Window { now_ms: 100, cutoff_ms: 50, keep_last: 1, max_ref_age_ms: None };
 
-    /// Snapshots from (parent, time); their ids count from 1.
-    fn history(entries: &[(i64, i64)]) -> Vec<Snapshot> {
-        let snapshot = |(snapshot_id, &(parent, timestamp_ms)): (i64, &(i64, i64))| Snapshot {
-            snapshot_id,
-            parent_snapshot_id: Some(parent),
-            timestamp_ms,
-            ..Snapshot::default()
-        };
-        (1..).zip(entries).map(snapshot).collect()
+    /// Snapshots from (parent, time); their ids count from 1. The log is of (id, time).
+    fn history(entries: &[(i64, i64)], log: &[(i64, i64)]) -> Vec<Snapshot> {
+        let snapshots: Vec<_> = (1..)
+            .zip(entries)
+            .map(|(id, (parent, time))| json!({"snapshot-id": id, "parent-snapshot-id": parent, "timestamp-ms": time}))
+            .collect();
+        let log: Vec<_> = log.iter().map(|(id, time)| json!({"snapshot-id": id, "timestamp-ms": time})).collect();
+        let metadata = json!({
+            "format-version": 2, "location": "/t", "last-updated-ms": 0, "snapshots": snapshots, "snapshot-log": log,
+        });
+        Metadata::parse(metadata.to_string().as_bytes()).unwrap().snapshots
     }
 
     fn tag(snapshot_id: i64, max_ref_age_ms: Option<i64>) -> Ref {
@@ -91,7 +101,7 @@ mod tests {
 
     fn expired(entries: &[(i64, i64)], refs: &[(&str, Ref)], window: Window) -> Vec<i64> {
         let refs = refs.iter().map(|(name, reference)| (name.to_string(), reference.clone())).collect();
-        decide(&history(entries), &refs, &window).snapshots.into_iter().collect()
+        decide(&history(entries, &[]), &refs, &window).snapshots.into_iter().collect()
     }
 
     const OLD: [(i64, i64); 4] = [(0, 10), (1, 20), (2, 30), (3, 40)];
@@ -103,8 +113,8 @@ mod tests {
     }
 
     #[test]
-    fn a_snapshot_exactly_at_the_cutoff_stays() {
-        assert_eq!(expired(&[(0, 49), (1, 50), (2, 60)], &[(MAIN, Ref::branch(3))], WINDOW), [1]);
+    fn the_snapshot_that_was_current_at_the_cutoff_stays() {
+        assert_eq!(expired(&[(0, 10), (1, 49), (2, 50), (3, 60)], &[(MAIN, Ref::branch(4))], WINDOW), [1]);
     }
 
     #[test]
@@ -126,12 +136,14 @@ mod tests {
 
     #[test]
     fn a_rolled_back_snapshot_stays_while_it_is_young() {
-        assert_eq!(expired(&[(0, 10), (1, 20), (2, 60)], &[(MAIN, Ref::branch(1))], WINDOW), [2]);
+        assert_eq!(expired(&[(0, 10), (1, 20), (2, 30), (1, 60)], &[(MAIN, Ref::branch(1))], WINDOW), [2, 3]);
     }
 
     #[test]
-    fn the_walk_stops_at_the_first_snapshot_that_goes() {
-        assert_eq!(expired(&[(0, 60), (1, 20), (2, 70)], &[(MAIN, Ref::branch(3))], WINDOW), [1, 2]);
+    fn an_old_snapshot_that_was_rolled_back_inside_the_window_stays() {
+        let snapshots = history(&OLD, &[(1, 10), (2, 20), (3, 30), (4, 40), (2, 90)]);
+        let refs = [(MAIN.to_owned(), Ref::branch(2))].into();
+        assert_eq!(decide(&snapshots, &refs, &WINDOW).snapshots, [1, 3].into());
     }
 
     proptest! {

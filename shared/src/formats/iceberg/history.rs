@@ -1,19 +1,17 @@
 //! An Iceberg table's history, as a sweep sees it.
 
 use std::collections::{BTreeSet, HashSet};
-use std::io::Read;
 
 use async_trait::async_trait;
-use flate2::read::GzDecoder;
 use futures::future::try_join_all;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::commit::{ATTEMPTS, Commit, pauses, version_of};
+use super::commit::{ATTEMPTS, Commit, pauses};
 use super::expiry::{self, Expiry, Window};
-use super::metadata::{Metadata, Patch, inflate};
+use super::metadata::{Metadata, Patch};
 use super::table::IcebergTable;
 use super::trace::Trace;
 use crate::clock::{Deadline, Step};
@@ -22,13 +20,9 @@ use crate::report::{Reason, SnapshotKept, TableReport, add_all};
 use crate::storage::{Location, locate};
 use crate::sweep::history::{History, Stray, in_table_log, is_hidden, is_iceberg_metadata};
 use crate::sweep::journal::Intent;
-use crate::sweep::refusal::Refusal;
 use crate::sweep::review::Act;
 use crate::sweep::survey::Survey;
 use crate::{Error, Result};
-
-/// Enough of a metadata file to hold its `table-uuid`, where every known writer puts it.
-const HEAD_BYTES: u64 = 4096;
 
 /// The window for a state of the table. The owner may change its properties during a run.
 type WindowOf<'a> = Box<dyn Fn(&IcebergTable) -> Result<Option<Window>> + Send + Sync + 'a>;
@@ -134,20 +128,6 @@ impl<'a> IcebergHistory<'a> {
         }
         Ok(())
     }
-
-    /// Refuses if the file shows a history that goes on from ours by more than the one step of a failed commit.
-    fn check_sibling(&self, file: Location, bytes: &[u8]) -> Result<()> {
-        let Some(other) = inflate(bytes).ok().and_then(|json| Metadata::parse(&json).ok()) else { return Ok(()) };
-        let ours = &self.table.metadata.table_uuid;
-        if !other.table_uuid.is_empty() && !other.table_uuid.eq_ignore_ascii_case(ours) {
-            return Err(Refusal::ForeignTable(file).into());
-        }
-        let current = Location::parse(&self.table.pointer.metadata);
-        if other.metadata_log.iter().rev().skip(1).any(|entry| Location::parse(&entry.metadata_file) == current) {
-            return Err(Refusal::Forked(file).into());
-        }
-        Ok(())
-    }
 }
 
 fn decide(metadata: &Metadata, window: Option<Window>) -> Expiry {
@@ -206,6 +186,10 @@ impl History for IcebergHistory<'_> {
         self.table.newer(self.ctx).await?.map_or(Ok(()), |table| self.adopt(table))
     }
 
+    async fn catch_up(&mut self) -> Result<()> {
+        self.refresh().await
+    }
+
     fn classify(&self, key: &str) -> Stray {
         let fields = || self.table.metadata.partition_specs.iter().flat_map(|spec| &spec.fields);
         let is_partition =
@@ -222,21 +206,14 @@ impl History for IcebergHistory<'_> {
     }
 
     async fn inspect(&self, key: &str) -> Result<()> {
-        let file = self.table.root.join(key);
-        let uuid = &self.table.metadata.table_uuid;
-        let ahead = version_of(key).zip(version_of(&self.table.pointer.metadata)).is_none_or(|(its, ours)| its > ours);
-        if !ahead && !uuid.is_empty() {
-            let head = self.ctx.storage.get(&file, Some(0..HEAD_BYTES)).await?.unwrap_or_default();
-            let mut unpacked = Vec::new();
-            // A cut-off stream ends in an error, after giving what it has.
-            GzDecoder::new(&head[..]).take(HEAD_BYTES).read_to_end(&mut unpacked).ok();
-            let head = String::from_utf8_lossy(if unpacked.is_empty() { &head } else { &unpacked });
-            if head.split_once("\"table-uuid\"").is_some_and(|(_, rest)| rest.split('"').nth(1) == Some(uuid)) {
-                return Ok(());
-            }
+        self.table.check_sibling(self.ctx, self.table.root.join(key)).await
+    }
+
+    async fn inspect_unlisted(&self, root_was_listed: bool) -> Result<()> {
+        if root_was_listed && self.table.root.contains(&locate(&self.table.metadata_folder())?) {
+            return Ok(());
         }
-        let bytes = self.ctx.storage.get(&file, None).await?.unwrap_or_default();
-        self.check_sibling(file, &bytes)
+        self.table.check_not_forked(self.ctx).await
     }
 
     async fn find_missing(&self, survey: &Survey) -> Result<Option<String>> {
@@ -247,6 +224,7 @@ impl History for IcebergHistory<'_> {
         for pause in pauses(ATTEMPTS) {
             // Writing the journal took time. Starting from the latest state keeps the race short.
             self.refresh().await?;
+            self.carry_marks(intent).await?;
             let _ = self.trace(survey, Deadline::NEVER).await?;
             if !self.has_work() {
                 return Ok(());
@@ -269,6 +247,14 @@ impl History for IcebergHistory<'_> {
             }
         }
         Err(Error::Failed(format!("other writers won {ATTEMPTS} commits in a row, so nothing was deleted")))
+    }
+
+    async fn carry_marks(&mut self, intent: &Intent) -> Result<()> {
+        if !self.has_work() {
+            return Ok(());
+        }
+        let newer = self.table.carry_marks(self.ctx, intent, &self.expiry).await?;
+        newer.map_or(Ok(()), |table| self.adopt(table))
     }
 
     fn describe(&self, report: &mut TableReport) {

@@ -8,7 +8,7 @@ use super::avro::Datum;
 use super::change::Listed;
 use super::dates::Dates;
 use super::manifest::{File, read_list};
-use super::metadata::Spec;
+use super::metadata::{MAIN, Spec};
 use super::table::IcebergTable;
 use crate::context::Context;
 use crate::dating::{Dated, Question};
@@ -27,7 +27,11 @@ pub(super) async fn list_at(ctx: &Context, uri: &str, files: i64) -> Result<Vec<
 
 impl IcebergTable {
     pub(super) async fn manifests(&self, ctx: &Context) -> Result<Vec<Listed>> {
-        let Some(head) = self.metadata.head() else { return Ok(Vec::new()) };
+        self.manifests_of(ctx, MAIN).await
+    }
+
+    pub(super) async fn manifests_of(&self, ctx: &Context, branch: &str) -> Result<Vec<Listed>> {
+        let Some(head) = self.metadata.head_of(branch) else { return Ok(Vec::new()) };
         let uri = head
             .manifest_list
             .as_ref()

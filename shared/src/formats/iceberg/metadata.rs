@@ -7,7 +7,7 @@ use std::io::Read;
 
 use flate2::read::MultiGzDecoder;
 use indexmap::IndexMap;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
@@ -40,6 +40,8 @@ pub struct Metadata {
     #[serde(default, deserialize_with = "or_default")]
     pub metadata_log: Vec<LogEntry>,
     #[serde(default, deserialize_with = "or_default")]
+    snapshot_log: Vec<Promotion>,
+    #[serde(default, deserialize_with = "or_default")]
     pub statistics: Vec<Statistics>,
     #[serde(default, deserialize_with = "or_default")]
     pub partition_statistics: Vec<Statistics>,
@@ -60,17 +62,38 @@ pub struct Snapshot {
     /// Version 1 may list its manifests here.
     pub manifests: Option<Vec<String>>,
     #[serde(default, deserialize_with = "or_default")]
-    pub summary: Totals,
+    pub summary: Summary,
+    #[serde(default, deserialize_with = "or_default")]
+    pub sequence_number: i64,
+    pub schema_id: Option<i64>,
+    /// When it stopped being current, which is what its age counts from. For a head, when it was made.
+    #[serde(skip)]
+    pub superseded_ms: i64,
+}
+
+/// An entry of the snapshot log: a snapshot became the head of `main`.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Promotion {
+    snapshot_id: i64,
+    timestamp_ms: i64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub struct Totals {
+pub struct Summary {
     total_data_files: Option<Value>,
     total_delete_files: Option<Value>,
+    /// Present if we made the snapshot only to hold a streaming writer's checkpoint mark.
+    #[serde(rename = "lakesweep.marks-only")]
+    marks_only: Option<IgnoredAny>,
 }
 
-impl Totals {
+impl Summary {
+    pub fn is_marks_only(&self) -> bool {
+        self.marks_only.is_some()
+    }
+
     /// How many files the snapshot has at least.
     pub fn files(&self) -> i64 {
         let totals = self.total_data_files.iter().chain(&self.total_delete_files);
@@ -167,6 +190,20 @@ pub fn declared_locations(bytes: &[u8]) -> Vec<Location> {
     [places.location.as_str()].into_iter().chain(others).filter_map(Location::parse).collect()
 }
 
+/// A snapshot is current until its child is made, or until the log shows another in its place, as after a rollback.
+fn date_snapshots(snapshots: &mut [Snapshot], log: &[Promotion]) {
+    let by_child = snapshots.iter().filter_map(|child| Some((child.parent_snapshot_id?, child.timestamp_ms)));
+    let by_log = log.windows(2).map(|pair| (pair[0].snapshot_id, pair[1].timestamp_ms));
+    let mut latest = HashMap::new();
+    for (id, time_ms) in by_child.chain(by_log) {
+        latest.entry(id).and_modify(|known| *known = time_ms.max(*known)).or_insert(time_ms);
+    }
+    for snapshot in snapshots {
+        let superseded_ms = latest.get(&snapshot.snapshot_id).copied().unwrap_or(i64::MIN);
+        snapshot.superseded_ms = superseded_ms.max(snapshot.timestamp_ms);
+    }
+}
+
 impl Metadata {
     pub fn parse(json: &[u8]) -> serde_json::Result<Self> {
         let mut metadata: Self = serde_json::from_slice(json)?;
@@ -176,7 +213,15 @@ impl Metadata {
         if metadata.partition_specs.is_empty() {
             metadata.partition_specs.push(Spec { spec_id: 0, fields: std::mem::take(&mut metadata.partition_spec) });
         }
+        date_snapshots(&mut metadata.snapshots, &metadata.snapshot_log);
         Ok(metadata)
+    }
+
+    /// A snapshot and its ancestors, newest first. The bound ends the walk if broken metadata has a cycle of parents.
+    pub fn ancestry(&self, head: i64) -> Vec<&Snapshot> {
+        let by_id: HashMap<_, _> = self.snapshots.iter().map(|snapshot| (snapshot.snapshot_id, snapshot)).collect();
+        let parent = |child: &&Snapshot| by_id.get(&child.parent_snapshot_id?).copied();
+        std::iter::successors(by_id.get(&head).copied(), parent).take(by_id.len()).collect()
     }
 
     pub fn current_snapshot_id(&self) -> Option<i64> {
@@ -185,8 +230,12 @@ impl Metadata {
 
     /// The head of `main`.
     pub fn head(&self) -> Option<&Snapshot> {
-        let main = self.refs.get(MAIN)?.snapshot_id;
-        self.snapshots.iter().find(|snapshot| snapshot.snapshot_id == main)
+        self.head_of(MAIN)
+    }
+
+    pub fn head_of(&self, branch: &str) -> Option<&Snapshot> {
+        let head = self.refs.get(branch)?.snapshot_id;
+        self.snapshots.iter().find(|snapshot| snapshot.snapshot_id == head)
     }
 
     pub fn property(&self, key: &str) -> Option<Cow<'_, str>> {

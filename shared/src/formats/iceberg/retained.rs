@@ -1,6 +1,6 @@
 //! How much history a table keeps: the longer of what the policy and the table's owner ask for.
 
-use super::expiry::Window;
+use super::expiry::{self, Window};
 use super::table::IcebergTable;
 use crate::context::Context;
 use crate::policy::{DAY_MS, Snapshots};
@@ -82,5 +82,30 @@ impl Owner {
         let cutoff_ms = now_ms.saturating_sub(wanted.age_ms(ctx, self.age_ms, DEFAULT_AGE_MS, &mut notes));
         let keep_last = wanted.least_kept(self.keep_last, &mut notes);
         (Window { now_ms, cutoff_ms, keep_last, max_ref_age_ms: self.max_ref_age_ms }, notes)
+    }
+}
+
+impl IcebergTable {
+    /// The `keep_last` with which an engine that counts age from when a snapshot was made keeps all that `window` does.
+    /// That engine's cutoff may be as late as `reach_ms`. `None` if no count will do, because such a snapshot has been
+    /// rolled back.
+    pub fn count_that_keeps(&self, window: &Window, reach_ms: i64) -> Option<i64> {
+        let metadata = &self.metadata;
+        let mut kept = expiry::decide(&metadata.snapshots, &metadata.refs, window).kept;
+        let mut count = 0;
+        for (depth, snapshot) in
+            (1..).zip(metadata.head().map_or(Vec::new(), |head| metadata.ancestry(head.snapshot_id)))
+        {
+            if kept.remove(&snapshot.snapshot_id).is_some() && snapshot.timestamp_ms < reach_ms {
+                count = depth;
+            }
+        }
+        let mut off_main = metadata.snapshots.iter().filter(|snapshot| kept.contains_key(&snapshot.snapshot_id));
+        off_main.all(|snapshot| snapshot.timestamp_ms >= window.cutoff_ms).then_some(count.max(window.keep_last))
+    }
+
+    /// The snapshots that `window` keeps.
+    pub fn kept_snapshots(&self, window: &Window) -> Vec<i64> {
+        expiry::decide(&self.metadata.snapshots, &self.metadata.refs, window).kept.into_keys().collect()
     }
 }

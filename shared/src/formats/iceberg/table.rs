@@ -1,9 +1,11 @@
 //! An Iceberg table as its catalog shows it at one moment.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use bytes::Bytes;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::metadata::{DATA_PATHS, MAIN, METADATA_PATH, Metadata, inflate};
 use crate::catalog::{Entry, Pointer, Table};
@@ -43,7 +45,7 @@ impl IcebergTable {
         Ok(Some(newer))
     }
 
-    async fn read(ctx: &Context, entry: &Entry, pointer: Pointer) -> Result<Self> {
+    pub(super) async fn read(ctx: &Context, entry: &Entry, pointer: Pointer) -> Result<Self> {
         let bytes = ctx.storage.read(&locate(&pointer.metadata)?).await?;
         let json = match inflate(&bytes).map_err(|cause| Error::unreadable(&pointer.metadata, cause))? {
             Cow::Owned(json) => json.into(),
@@ -118,6 +120,23 @@ impl IcebergTable {
 
     pub fn snapshot_ids(&self) -> impl Iterator<Item = i64> {
         self.metadata.snapshots.iter().map(|snapshot| snapshot.snapshot_id)
+    }
+
+    /// Each snapshot's whole summary, by its id. Opening a table reads only what a sweep needs of them.
+    pub(super) fn summaries(&self) -> Result<HashMap<i64, Map<String, Value>>> {
+        #[derive(Deserialize)]
+        struct Snapshots {
+            snapshots: Option<Vec<Snapshot>>,
+        }
+        #[derive(Deserialize)]
+        struct Snapshot {
+            #[serde(rename = "snapshot-id")]
+            id: i64,
+            summary: Option<Map<String, Value>>,
+        }
+        let found: Snapshots =
+            serde_json::from_slice(&self.json).map_err(|error| Error::unreadable(&self.pointer.metadata, error))?;
+        Ok(found.snapshots.into_iter().flatten().map(|own| (own.id, own.summary.unwrap_or_default())).collect())
     }
 
     /// Tags, and branches other than `main`.

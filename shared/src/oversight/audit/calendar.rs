@@ -111,7 +111,7 @@ impl<J> Calendar<J> {
                     new.insert((self.make)(&Question { basis: self.basis.clone(), cutoff }).ok())
                 }
             };
-            found.as_ref().map_or(Dated::Unknown, &judge)
+            found.as_ref().map_or(Dated::Unknown, &judge).trusting_bounds()
         };
         match at(*DAYS.start()) {
             Dated::Recent => {}

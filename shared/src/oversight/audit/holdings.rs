@@ -7,7 +7,11 @@ use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::calendar::Dating;
+use crate::Result;
+use crate::clock::Deadline;
+use crate::context::Context;
 use crate::storage::Location;
+use crate::sweep::outside::OutsideFiles;
 use crate::sweep::record::Record;
 
 /// What keeps data in storage.
@@ -135,6 +139,15 @@ impl Holdings {
     /// How many the listing must show.
     pub fn live_files(&self) -> u64 {
         self.files.values().filter(|file| file.live && !file.masks).count() as u64
+    }
+
+    /// How many of the live files outside the location are gone.
+    pub async fn outside_missing(&self, ctx: &Context, notes: &mut Vec<String>) -> Result<u64> {
+        let mut files = OutsideFiles::default();
+        self.outside.iter().filter(|(_, (file, _))| file.live).for_each(|(uri, _)| files.require(uri));
+        let _ = files.look(&*ctx.storage, Deadline::NEVER).await?;
+        notes.extend(files.note().map(str::to_owned));
+        Ok(files.missing())
     }
 
     pub fn file(&self, key: &str) -> Option<File> {

@@ -188,6 +188,7 @@ pub async fn audit(
     // The same files under another spelling would pass for young orphans.
     let outside = holdings.outside.values().filter(|(file, _)| file.live && !file.masks).count() as u64;
     let lacking = (holdings.live_files() + outside).saturating_sub(dated.files + report.undated.files);
+    let lacking = lacking + holdings.outside_missing(ctx, &mut report.notes).await?;
     if lacking > 0 {
         report.reason = Some(format!("the listing lacks {} that the table needs", count(lacking, "file")));
     }

@@ -68,8 +68,10 @@ pub async fn table(ctx: &Context, buckets: &Buckets, table: &Table) -> Vec<Probl
     let listed = ctx.storage.first_object(root, "").await;
     let sample = listed.as_ref().ok().and_then(Option::as_ref);
     let readable = sample.filter(|object| !object.class.is_some_and(|class| class.is_offline()));
-    for file in readable.map(|object| root.join(&object.key)).iter().chain(&table.unread_metadata) {
-        check("s3:GetObject", ctx.storage.get(file, Some(0..1)).await.map(drop));
+    for file in
+        readable.map(|object| root.join(&object.key)).into_iter().chain(table.metadata_file().and_then(Location::parse))
+    {
+        check("s3:GetObject", ctx.storage.get(&file, Some(0..1)).await.map(drop));
     }
     let archives = !root.is_local() && ctx.policy.terms(table).archive.is_some();
     if let Some((tiers, object)) = ctx.storage.tiers().zip(sample).filter(|_| archives) {

@@ -35,6 +35,7 @@ fn story(table: &TableReport) -> String {
     if let Some(undo) = &table.undo {
         say(undo.restored_files, "file", "brought back");
     }
+    lines.extend(table.kept_for.iter().map(|(other, tally)| format!("{}: kept for {other}", files(tally))));
     lines.extend(table.erasures.iter().map(|erasure| format!("erasure {}: {}", erasure.request, erasure.state.name())));
     lines.iter().chain(&table.notes).map(|line| format!("<li>{}</li>", Text(line))).collect()
 }

@@ -117,7 +117,7 @@ impl Rewrite<'_> {
         if goal.floor.is_some() {
             let too_young = |file: &Candidate| {
                 self.found(&file.input).is_some_and(|probe| probe.visible > 0)
-                    && file.input.answers.last() != Some(&Dated::Old)
+                    && file.input.answers.last().map(|dated| dated.trusting_bounds()) != Some(Dated::Old)
             };
             let before = candidates.len();
             candidates.retain(|file| !too_young(file));

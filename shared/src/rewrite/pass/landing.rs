@@ -36,7 +36,7 @@ impl Rewrite<'_> {
             outside::add(&ctx.state, key, &left).await?;
         }
         let purpose = if deletes || self.goal.subjects.is_some() { self.purpose() } else { Purpose::Compaction };
-        let origin = table.commit(ctx, approved, purpose, done).await?;
+        let origin = table.commit(ctx, approved, purpose, done, record.as_ref().map(Dropped::label)).await?;
         for done in done.iter().filter(|_| origin.is_some()) {
             self.count(&done.inputs, done.deleted_rows);
             self.count_written(done);

@@ -24,7 +24,6 @@ use crate::sweep::drops;
 use crate::sweep::guard::{self, Approved, Proposal};
 use crate::sweep::refusal::Refusal;
 use crate::sweep::review::Act;
-use crate::sweep::switch;
 use crate::workers::compute;
 use crate::{Error, Result};
 
@@ -134,21 +133,29 @@ impl Rewrite<'_> {
         let questions: Vec<_> =
             goal.retention.iter().chain(&window).chain(goal.floor.iter().flatten()).cloned().collect();
         let inputs = table.inputs(ctx, &questions).await?.into_iter().map(Arc::new);
-        let (old, inputs): (Vec<_>, Vec<_>) =
-            inputs.partition(|input| goal.retention.is_some() && input.answers[0] == Dated::Old);
+        // Where only its bounds say that a file is old, it is the probe for aged rows that finds out.
+        let answer = |input: &Input| if goal.aged_rows { input.answers[0] } else { input.answers[0].trusting_bounds() };
+        let (mut old, inputs): (Vec<_>, Vec<_>) =
+            inputs.partition(|input| goal.retention.is_some() && answer(input) == Dated::Old);
         let all_bytes: u64 = old.iter().chain(&inputs).map(|input| input.size).sum();
 
         let is_ours = |input: &Input| self.progress.written.contains(&id(&input.uri));
         let allowed =
             |input: &Arc<Input>| is_ours(input) || ctx.review.allows(&self.table.name, Act::Rewrite, &input.uri);
-        let inputs: Vec<_> = inputs.into_iter().filter(allowed).collect();
+        let mut inputs: Vec<_> = inputs.into_iter().filter(allowed).collect();
         let suspect = |input: &&Arc<Input>| {
             !is_ours(input) && (goal.subjects.is_some() || (goal.aged_rows && input.answers[0] != Dated::Recent))
         };
-        let suspects: Vec<_> = inputs.iter().filter(suspect).cloned().collect();
+        let mut suspects: Vec<_> = inputs.iter().filter(suspect).cloned().collect();
         if self.probe(table, &suspects, deadline).await? == Step::Continue {
             return Ok(Step::Continue);
         }
+        let is_wholly_old = |input: &Arc<Input>| {
+            let is_aged = |probe: Probe| probe.matching == probe.rows;
+            goal.aged_rows && input.answers[0] == Dated::OldBounds && self.found(input).is_some_and(is_aged)
+        };
+        suspects.retain(|input| !is_wholly_old(input));
+        old.extend(inputs.extract_if(.., |input| is_wholly_old(input)));
         if goal.aged_rows && self.progress.commits == 0 {
             let dropped = if ctx.dry_run { 0 } else { drops::bytes_dropped(ctx, self.table).await? };
             let share = |input: &Arc<Input>| {
@@ -211,7 +218,7 @@ impl Rewrite<'_> {
             .for_each(|group| *pieces.entry(group.inputs[0].partition as u64).or_default() += 1);
         let mut groups = VecDeque::from(groups);
         while !groups.is_empty() {
-            switch::check(&ctx.state).await?;
+            approved.confirm(ctx).await?;
             let job = |group: Group| {
                 let mut job =
                     Job::new(ctx, table, tools.shape.clone(), group.inputs, tools.filter.clone(), budget.target);

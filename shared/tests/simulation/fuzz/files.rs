@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::{mutate, seeds};
-use crate::scenario::{Simulation, simulate};
+use crate::scenario::{Command, Simulation, simulate};
 use crate::terms::{Format, ROOT, Terms, Twist};
 
 const CASES: usize = 60;
@@ -37,7 +37,7 @@ fn survives(format: Format, ending: &str, how: fn(&mut Rng, &[u8]) -> Vec<u8>) {
             let mut rng = Rng::with_seed(seed);
             for case in 0..CASES {
                 let (uri, original) = damage(simulation, &mut rng, ending, how);
-                let report = simulation.run(None, None).await.expect("the run ends");
+                let report = simulation.run(Command::Sweep(None), None).await.expect("the run ends");
                 let reason = report.tables[0].reason.clone().unwrap_or_default();
                 assert!(!reason.contains("panicked"), "seed {seed}, case {case}, {uri}: {reason}");
                 noticed += usize::from(!report.is_ok());
@@ -84,7 +84,7 @@ fn a_manifest_cut_off_anywhere_costs_no_file() {
                 let between_blocks = crate::models::iceberg::avro::start_of_last_block(file);
                 file[..if rng.bool() { anywhere } else { between_blocks }].to_vec()
             });
-            simulation.run(None, None).await;
+            simulation.run(Command::Sweep(None), None).await;
             assert_eq!(simulation.world().violation, None, "seed {seed}");
         });
     }
@@ -100,7 +100,7 @@ fn a_damaged_deletion_vector_brings_no_row_back() {
             for (_, vector) in simulation.world().lake.objects.iter_mut().filter(|(uri, _)| uri.ends_with(".bin")) {
                 vector.body = mutate(&mut rng, &vector.body).into();
             }
-            let report = simulation.run(None, None).await.expect("the run ends");
+            let report = simulation.run(Command::Sweep(None), None).await.expect("the run ends");
             let reason = report.tables[0].reason.clone().unwrap_or_default();
             assert!(report.is_ok() || reason.contains("deletion vector"), "seed {seed}: {reason}");
             assert_eq!(simulation.world().violation, None, "seed {seed}");

@@ -34,6 +34,7 @@ impl Model for Folder {
     }
 
     fn overdue(&self, lake: &Lake, _: bool) -> Option<String> {
-        self.days.iter().find(|(uri, day)| lake.is_aged(**day) && lake.has(uri)).map(|(uri, _)| uri.clone())
+        let is_due = |uri: &str, day| lake.is_aged(day) && lake.has(uri) && !lake.guest.needs(uri);
+        self.days.iter().find(|(uri, day)| is_due(uri, **day)).map(|(uri, _)| uri.clone())
     }
 }

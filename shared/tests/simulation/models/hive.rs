@@ -52,6 +52,10 @@ impl Model for Hive {
     }
 
     fn overdue(&self, lake: &Lake, _: bool) -> Option<String> {
-        self.partitions.iter().find(|(day, _)| lake.is_aged(**day)).map(|(_, own)| format!("the partition {own}"))
+        let is_lent = |own| lake.below(&folder(own)).any(|(uri, _)| lake.guest.needs(uri));
+        self.partitions
+            .iter()
+            .find(|(day, own)| lake.is_aged(**day) && !is_lent(own))
+            .map(|(_, own)| format!("the partition {own}"))
     }
 }

@@ -2,6 +2,7 @@
 
 mod delta;
 mod folder;
+pub mod guest;
 mod hive;
 pub mod iceberg;
 
@@ -49,5 +50,7 @@ fn garbage(lake: &Lake, needed: &BTreeSet<String>, expired: impl Fn(&str) -> boo
     let prefix = format!("{ROOT}/");
     let mut unneeded =
         lake.below(&prefix).filter(|(uri, file)| file.claim != Claim::Bystander && !needed.contains(*uri));
-    unneeded.find(|(uri, stored)| expired(uri) || is_orphan(stored)).map(|(uri, _)| uri.clone())
+    // Once the snapshots that named it have expired, a file that was kept for the guest can go only as an orphan.
+    let is_due = |uri: &str, stored| is_orphan(stored) || (expired(uri) && !lake.guest.once_needed(uri));
+    unneeded.find(|(uri, stored)| is_due(uri, stored) && !lake.guest.needs(uri)).map(|(uri, _)| uri.clone())
 }

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::stats::Indexed;
 use super::{DeltaRewrite, ZORDER_TAG, shape};
 use crate::context::Context;
-use crate::formats::delta::actions::{Action, Add, File, ROW_TRACKING};
+use crate::dating::Dated;
+use crate::formats::delta::actions::{Action, Add, Commit, File, ROW_TRACKING};
 use crate::formats::delta::commit::{Attempt, Change};
 use crate::formats::delta::log::read_commits;
 use crate::rewrite::{Output, Purpose, Replacement};
@@ -63,6 +64,7 @@ impl DeltaRewrite {
         approved: &Approved,
         purpose: Purpose,
         replacements: &[Replacement],
+        label: Option<&str>,
     ) -> Result<Option<Origin>> {
         let undoes = purpose == Purpose::Undo;
         let data_change = undoes || replacements.iter().any(|done| done.deleted_rows > 0);
@@ -123,10 +125,14 @@ impl DeltaRewrite {
             (_, true) => ("DELETE", json!({"predicate": "[]"})),
             _ => ("OPTIMIZE", json!({"predicate": "[]"})),
         };
-        let concerns = |file: &File| Ok(paths.contains(&self.table.identity(&file.path, None)?));
+        let conflicts = |commit: &Commit<Add>| {
+            let is_recent = |add: &Add| self.dates.first().is_some_and(|dates| dates.judge(add) == Dated::Recent);
+            let may_clash = undoes && !(commit.removes.is_empty() && commit.adds.iter().all(is_recent));
+            Ok(may_clash || commit.names_any(|path, _| Ok(paths.contains(&self.table.identity(path, None)?)))?)
+        };
         let version = self
             .table
-            .commit(ctx, approved, Change { operation, parameters, actions: &actions, concerns: &concerns })
+            .commit(ctx, approved, Change { operation, parameters, actions: &actions, conflicts: &conflicts, label })
             .await?;
         Ok(version.map(|version| self.table.origin(version)))
     }

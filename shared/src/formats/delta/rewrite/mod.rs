@@ -1,32 +1,31 @@
 //! A Delta table, as a rewrite sees it.
 
 mod commit;
+mod fit;
+mod rewind;
 pub(super) mod shape;
 mod stats;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::TryStreamExt;
 use indexmap::IndexMap;
-use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::actions::{Add, File};
+use super::actions::Add;
 use super::dates::Dates;
-use super::log::{commit_key, read_commits};
 use super::table::DeltaTable;
+use crate::Result;
 use crate::catalog::Table;
 use crate::context::Context;
 use crate::dating::{Question, Reader};
 use crate::policy::Bytes;
-use crate::rewrite::{Input, Purpose, Replacement, Rewritable, Shape};
+use crate::rewrite::{Input, Purpose, Replacement, Rewound, Rewritable, Search, Shape};
 use crate::storage::Location;
 use crate::sweep::drops::Origin;
 use crate::sweep::guard::Approved;
 use crate::sweep::refusal::Refusal;
-use crate::{Error, Result};
 
 const ZORDER_TAG: &str = "lakesweep.zorder_by";
 /// Each asks things of new files that ours lack.
@@ -37,12 +36,19 @@ pub struct DeltaRewrite {
     partition_keys: Vec<String>,
     /// The inputs, by their URI.
     adds: HashMap<String, Add>,
+    /// For the questions that the inputs were asked.
+    dates: Vec<Dates>,
 }
 
 impl DeltaRewrite {
     pub async fn open(ctx: &Context, table: &Table) -> Result<Self> {
         let table = DeltaTable::open(ctx, table).await?;
-        Ok(Self { partition_keys: shape::partition_keys(&table.metadata), table, adds: HashMap::new() })
+        Ok(Self {
+            partition_keys: shape::partition_keys(&table.metadata),
+            table,
+            adds: HashMap::new(),
+            dates: Vec::new(),
+        })
     }
 
     fn describe(&self, add: &Add) -> Result<Input> {
@@ -111,37 +117,17 @@ impl Rewritable for DeltaRewrite {
         };
         self.table.for_each_live(ctx, &dates, true, &mut visit).await?;
         self.adds = adds;
+        self.dates = dates;
         // The log was read from its newest commit back.
         Ok(inputs.into_values().rev().collect())
     }
 
-    async fn inputs_before(&mut self, ctx: &Context, origin: &Origin) -> Result<Vec<Input>> {
-        #[derive(Deserialize)]
-        struct Line {
-            remove: Option<Add>,
-        }
-        let version = match origin {
-            Origin::Delta { table_id, version } if *table_id == self.table.metadata.id => *version,
-            _ => return Err(Error::Failed("the table has been replaced since".into())),
-        };
-        let (at, mut inputs) = (self.table.root.join(&commit_key(version)), Vec::new());
-        for line in serde_json::Deserializer::from_slice(&ctx.storage.read(&at).await?).into_iter::<Line>() {
-            if let Some(add) = line.map_err(|error| Error::unreadable(&at, error))?.remove {
-                let input = self.describe(&add)?;
-                self.adds.insert(input.uri.clone(), add);
-                inputs.push(input);
-            }
-        }
-        // A file that a RESTORE has brought back may since have been merged into another.
-        let later = self.table.log.commits.range(version + 1..).map(|(_, file)| file.clone()).collect();
-        let (mut commits, mut returned) = (read_commits::<File>(&ctx.storage, &self.table.root, later), HashSet::new());
-        while let Some((_, commit)) = commits.try_next().await? {
-            for add in &commit.adds {
-                returned.extend(Some(self.table.uri(&add.path)?).filter(|uri| self.adds.contains_key(uri)));
-            }
-        }
-        inputs.retain(|input| !returned.contains(&input.uri));
-        Ok(inputs)
+    async fn find_commit(&self, ctx: &Context, label: &str, time_ms: i64) -> Result<Search> {
+        self.search(ctx, label, time_ms).await
+    }
+
+    async fn rewind(&mut self, ctx: &Context, origin: &Origin) -> Result<Option<Rewound>> {
+        self.rewind_to(ctx, origin).await.map(Some)
     }
 
     fn shape(&self) -> Result<Shape> {
@@ -166,7 +152,8 @@ impl Rewritable for DeltaRewrite {
         approved: &Approved,
         purpose: Purpose,
         replacements: &[Replacement],
+        label: Option<&str>,
     ) -> Result<Option<Origin>> {
-        self.replace(ctx, approved, purpose, replacements).await
+        self.replace(ctx, approved, purpose, replacements, label).await
     }
 }

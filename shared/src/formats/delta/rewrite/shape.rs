@@ -40,6 +40,10 @@ impl Mapping {
         Self(metadata.property("delta.columnMapping.mode").is_some_and(|mode| !mode.eq_ignore_ascii_case("none")))
     }
 
+    pub fn is_on(self) -> bool {
+        self.0
+    }
+
     pub fn physical(self, column: &Value) -> &str {
         column["metadata"]["delta.columnMapping.physicalName"]
             .as_str()
@@ -114,5 +118,12 @@ pub fn shape(metadata: &Metadata) -> Result<Shape, Refusal> {
     }
     fields.extend(partitions.iter().map(|column| mapping.named(column, DataType::Utf8)));
     let by_id = metadata.property("delta.columnMapping.mode").is_some_and(|mode| mode.eq_ignore_ascii_case("id"));
-    Ok(Shape { fields: fields.into(), data_columns: data.len(), has_lineage, by_name: !by_id })
+    Ok(Shape {
+        fields: fields.into(),
+        data_columns: data.len(),
+        has_lineage,
+        by_name: !by_id,
+        footer_tells_calendar: true,
+        ..Shape::default()
+    })
 }

@@ -1,4 +1,4 @@
-//! A new snapshot on `main` that takes files out of the table, or puts others in their place.
+//! A new snapshot that takes files out of the table, or puts others in their place.
 
 mod added;
 mod deletes;

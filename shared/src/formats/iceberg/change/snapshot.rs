@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::IndexMap;
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::deletes::Entry;
 use super::list::{self, Listed};
@@ -15,7 +15,7 @@ use crate::formats::iceberg::commit::Commit;
 use crate::formats::iceberg::metadata::{MAIN, Patch};
 use crate::formats::iceberg::table::IcebergTable;
 use crate::storage::locate;
-use crate::sweep::drops::Origin;
+use crate::sweep::drops::{LABEL, Origin, RUN};
 use crate::sweep::journal::Intent;
 use crate::workers::decode;
 use crate::{Error, Result, clock};
@@ -23,6 +23,7 @@ use crate::{Error, Result, clock};
 const PARALLEL_REWRITES: usize = 8;
 
 /// A manifest of the current snapshot, and the positions of its live entries that are to go.
+#[derive(Clone)]
 pub struct Edit {
     pub listed: Listed,
     pub remove: BTreeSet<usize>,
@@ -65,16 +66,11 @@ impl Totals {
         }
     }
 
-    fn summary(&self, operation: &str, run: &str) -> Value {
-        let mut summary = json!({"operation": operation, "engine-name": "lakesweep", "lakesweep.run": run});
+    fn summary(&self) -> Map<String, Value> {
         let totals = ["data-files", "records", "files-size", "delete-files", "position-deletes", "equality-deletes"];
-        for total in totals {
-            summary[format!("total-{total}")] = "0".into();
-        }
-        for (key, amount) in &self.0 {
-            summary[*key] = amount.to_string().into();
-        }
-        summary
+        let zeros = totals.into_iter().map(|total| (format!("total-{total}"), 0));
+        let counted = self.0.iter().map(|(key, amount)| ((*key).to_owned(), *amount));
+        zeros.chain(counted).map(|(key, amount)| (key, amount.to_string().into())).collect()
     }
 }
 
@@ -82,6 +78,9 @@ impl Totals {
 pub struct NewSnapshot {
     pub id: i64,
     operation: &'static str,
+    pub branch: String,
+    /// What an undo will know the snapshot by.
+    pub label: Option<String>,
     /// Manifests of the files that it adds, written already.
     pub added: Vec<Listed>,
     rewritten: HashMap<(String, Option<i64>, BTreeSet<usize>), Listed>,
@@ -90,7 +89,14 @@ pub struct NewSnapshot {
 impl NewSnapshot {
     pub fn new(operation: &'static str) -> Self {
         let (high, low) = crate::clock::new_id().as_u64_pair();
-        Self { id: ((high ^ low) >> 1).cast_signed(), operation, added: Vec::new(), rewritten: HashMap::new() }
+        Self {
+            id: ((high ^ low) >> 1).cast_signed(),
+            operation,
+            branch: MAIN.to_owned(),
+            label: None,
+            added: Vec::new(),
+            rewritten: HashMap::new(),
+        }
     }
 
     /// Where an undo finds what this snapshot removes from `table`.
@@ -107,8 +113,25 @@ impl NewSnapshot {
         edits: Vec<Edit>,
         totals: &Totals,
     ) -> Result<Commit> {
+        let mut summary = totals.summary();
+        summary.extend(table.marks_to_repeat()?);
+        self.commit_with(ctx, table, intent, edits, summary).await
+    }
+
+    /// `entries` are those of its summary, apart from what says whose it is.
+    pub async fn commit_with(
+        &mut self,
+        ctx: &Context,
+        table: &IcebergTable,
+        intent: &Intent,
+        edits: Vec<Edit>,
+        entries: Map<String, Value>,
+    ) -> Result<Commit> {
+        let ours = [("operation", self.operation), ("engine-name", "lakesweep"), (RUN, &ctx.run)];
+        let ours = ours.into_iter().chain(self.label.as_deref().map(|label| (LABEL, label)));
+        let summary: Map<_, _> = ours.map(|(key, value)| (key.to_owned(), value.into())).chain(entries).collect();
         let (metadata, version) = (&table.metadata, table.format_version());
-        let parent = metadata.head().map(|head| head.snapshot_id);
+        let parent = metadata.head_of(&self.branch).map(|head| head.snapshot_id);
         let sequence = if version >= 2 { metadata.last_sequence_number + 1 } else { 0 };
         let first_row_id = metadata.next_row_id.filter(|_| version >= 3);
         if version >= 3 && first_row_id.is_none() {
@@ -139,7 +162,7 @@ impl NewSnapshot {
             "parent-snapshot-id": parent,
             "sequence-number": (version >= 2).then_some(sequence),
             "timestamp-ms": time,
-            "summary": totals.summary(self.operation, &ctx.run),
+            "summary": summary,
             "manifest-list": list,
             "schema-id": table.schema()?.id,
             "first-row-id": first_row_id,
@@ -148,9 +171,11 @@ impl NewSnapshot {
         snapshot.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
         let edit = |patch: &mut Patch| {
             patch.push("snapshots", &snapshot)?;
-            patch.push("snapshot-log", &json!({"timestamp-ms": time, "snapshot-id": self.id}))?;
-            patch.set("current-snapshot-id", &self.id)?;
-            move_main(patch, self.id)?;
+            if self.branch == MAIN {
+                patch.push("snapshot-log", &json!({"timestamp-ms": time, "snapshot-id": self.id}))?;
+                patch.set("current-snapshot-id", &self.id)?;
+            }
+            move_branch(patch, &self.branch, self.id)?;
             (version >= 2).then(|| patch.set("last-sequence-number", &sequence)).transpose()?;
             next_row_id.map(|id| patch.set("next-row-id", &id)).transpose().map(drop)
         };
@@ -168,9 +193,10 @@ impl NewSnapshot {
         let due: Vec<_> = edits
             .iter()
             .filter(|edit| (edit.scrub || !edit.remove.is_empty()) && !self.rewritten.contains_key(&key(edit)))
+            .cloned()
             .collect();
         let (version, id) = (table.format_version(), self.id);
-        let write = async |edit: &Edit| {
+        let write = |edit: Edit| async move {
             let (old, remove) = (edit.listed.clone(), edit.remove.clone());
             let path = format!("{}/{}-m0.avro", table.metadata_folder(), crate::clock::new_id());
             let bytes = ctx.storage.read(&locate(&old.manifest.path)?).await?;
@@ -180,7 +206,7 @@ impl NewSnapshot {
             };
             let (bytes, new) = decode(work).await?;
             ctx.storage.write(&locate(&new.manifest.path)?, bytes).await?;
-            Ok::<_, Error>((key(edit), new))
+            Ok::<_, Error>((key(&edit), new))
         };
         let written: Vec<_> = stream::iter(due).map(write).buffer_unordered(PARALLEL_REWRITES).try_collect().await?;
         self.rewritten.extend(written);
@@ -197,11 +223,11 @@ impl NewSnapshot {
 }
 
 /// The branch keeps its own retention settings.
-fn move_main(patch: &mut Patch, snapshot_id: i64) -> serde_json::Result<()> {
+fn move_branch(patch: &mut Patch, branch: &str, snapshot_id: i64) -> serde_json::Result<()> {
     let mut refs: IndexMap<String, Box<RawValue>> = patch.get("refs")?.unwrap_or_default();
-    let mut main: IndexMap<String, Value> =
-        refs.get(MAIN).map(|raw| serde_json::from_str(raw.get())).transpose()?.unwrap_or_default();
-    main.extend([("snapshot-id".to_owned(), snapshot_id.into()), ("type".to_owned(), "branch".into())]);
-    refs.insert(MAIN.to_owned(), to_raw_value(&main)?);
+    let mut head: IndexMap<String, Value> =
+        refs.get(branch).map(|raw| serde_json::from_str(raw.get())).transpose()?.unwrap_or_default();
+    head.extend([("snapshot-id".to_owned(), snapshot_id.into()), ("type".to_owned(), "branch".into())]);
+    refs.insert(branch.to_owned(), to_raw_value(&head)?);
     patch.set("refs", &refs)
 }

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use super::IcebergRewrite;
 use super::inventory::{Data, Inventory, Item};
 use crate::context::Context;
+use crate::dating::Dated;
 use crate::formats::iceberg::change::{Added, Addition, Edit, Listed, NewSnapshot, Totals};
 use crate::formats::iceberg::commit::{ATTEMPTS, Commit, pauses};
 use crate::formats::iceberg::table::IcebergTable;
@@ -24,6 +25,8 @@ struct Change<'a> {
     removed: HashMap<&'a str, &'a Input>,
     /// Files that must not be live.
     revived: HashSet<&'a str>,
+    /// For an undo: the files that were live when it looked for rows that clash with those that return.
+    examined: Option<HashSet<u128>>,
     /// The rows and bytes of each new file.
     added: Vec<(u64, u64)>,
     scrubs: Option<&'a dyn Fn(&Listed) -> bool>,
@@ -36,8 +39,19 @@ impl Change<'_> {
         delete.entry.is_equality && delete.entry.sequence > self.sequence
     }
 
+    /// Whether every file that an undo examined is still there, and all others are too recent to hold its rows.
+    fn is_as_examined(&self, live: &Inventory) -> bool {
+        let Some(examined) = &self.examined else { return true };
+        let (known, new): (Vec<_>, Vec<_>) =
+            live.data().partition(|data| data.item.entry.path.is_some_and(|path| examined.contains(&path)));
+        known.len() >= examined.len() && new.iter().all(|data| data.item.answers.first() == Some(&Dated::Recent))
+    }
+
     /// `None` for a conflict.
     fn plan(&self, live: &Inventory) -> Option<(Vec<Edit>, Totals)> {
+        if !self.is_as_examined(live) {
+            return None;
+        }
         let (deletes, mut needed, mut found) = (live.deletes(), HashSet::<&Mask>::new(), 0);
         for Data { item, first_row_id, .. } in live.data() {
             if self.revived.contains(item.path.as_str()) {
@@ -91,11 +105,14 @@ impl IcebergRewrite {
         approved: &Approved,
         purpose: Purpose,
         replacements: &[Replacement],
+        label: Option<&str>,
     ) -> Result<Option<Origin>> {
         let (undoes, start) = (purpose == Purpose::Undo, self.table.metadata.last_sequence_number);
         let mut snapshot = NewSnapshot::new(if purpose == Purpose::Compaction { "replace" } else { "overwrite" });
+        snapshot.label = label.map(str::to_owned);
         // What an undo brings back is as old as it was, and every equality delete that is left may apply to it.
         let mut change = Change { sequence: if undoes { i64::MIN } else { start }, ..Change::default() };
+        change.examined = undoes.then(|| self.examined.clone());
         let mut additions = BTreeMap::<&str, (&Listed, Vec<Addition>)>::new();
         let models: HashMap<_, _> = self.read.data().map(|data| (data.item.path.as_str(), data)).collect();
         for replacement in replacements {

@@ -2,26 +2,26 @@
 
 mod commit;
 mod inventory;
+mod rewind;
 mod shape;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use async_trait::async_trait;
 
 use self::inventory::{Data, Deletes, Inventory, Manifests};
 use super::dates::Dates;
-use super::live::list_at;
 use super::metadata::DATA_PATHS;
 use super::table::IcebergTable;
+use crate::Result;
 use crate::catalog::Table;
 use crate::context::Context;
 use crate::dating::{Question, Reader};
-use crate::rewrite::{Input, Mask, Purpose, Replacement, Rewritable, Shape};
+use crate::rewrite::{Input, Mask, Purpose, Replacement, Rewound, Rewritable, Search, Shape};
 use crate::storage::Location;
 use crate::sweep::drops::Origin;
-use crate::sweep::guard::{self, Approved};
+use crate::sweep::guard::Approved;
 use crate::sweep::refusal::Refusal;
-use crate::{Error, Result};
 
 pub(super) use self::shape::Aliases;
 
@@ -31,6 +31,8 @@ pub struct IcebergRewrite {
     manifests: Manifests,
     /// The snapshot that the inputs are from.
     read: Inventory,
+    /// For an undo: the hashed paths of the live files that it has been held against.
+    examined: HashSet<u128>,
 }
 
 impl IcebergRewrite {
@@ -39,7 +41,7 @@ impl IcebergRewrite {
     }
 
     pub(super) fn of(table: IcebergTable) -> Self {
-        Self { table, manifests: Manifests::default(), read: Inventory::default() }
+        Self { table, manifests: Manifests::default(), read: Inventory::default(), examined: HashSet::new() }
     }
 
     fn describe(&self) -> Vec<Input> {
@@ -71,15 +73,6 @@ impl IcebergRewrite {
         };
         self.read.data().map(input).collect()
     }
-
-    /// Whether `main` still descends from the snapshot, as far as the history that is left can tell.
-    fn stands(&self, snapshot: i64) -> bool {
-        let metadata = &self.table.metadata;
-        let parents: HashMap<_, _> =
-            metadata.snapshots.iter().map(|own| (own.snapshot_id, own.parent_snapshot_id)).collect();
-        let line = std::iter::successors(metadata.current_snapshot_id(), |id| *parents.get(id)?);
-        !parents.contains_key(&snapshot) || line.take(parents.len() + 1).any(|id| id == snapshot)
-    }
 }
 
 #[async_trait(?Send)]
@@ -92,7 +85,7 @@ impl Rewritable for IcebergRewrite {
         if self.table.metadata.property("encryption.key-id").is_some() {
             return Err(Refusal::NotRewritable("an encrypted table".into()).into());
         }
-        guard::check_no_other_log(ctx, &self.table.root).await
+        self.table.check_is_the_original(ctx).await
     }
 
     fn target_size(&self) -> Option<u64> {
@@ -112,17 +105,12 @@ impl Rewritable for IcebergRewrite {
         Ok(self.describe())
     }
 
-    async fn inputs_before(&mut self, ctx: &Context, origin: &Origin) -> Result<Vec<Input>> {
-        match origin {
-            Origin::Iceberg { table_uuid, snapshot, parent_list: Some(list) }
-                if *table_uuid == self.table.metadata.table_uuid =>
-            {
-                let list = if self.stands(*snapshot) { list_at(ctx, list, 0).await? } else { Vec::new() };
-                self.read = self.manifests.inventory(ctx, &self.table, list).await?;
-                Ok(self.describe())
-            }
-            _ => Err(Error::Failed("the table has been replaced since".into())),
-        }
+    async fn find_commit(&self, ctx: &Context, label: &str, time_ms: i64) -> Result<Search> {
+        self.search(ctx, label, time_ms).await
+    }
+
+    async fn rewind(&mut self, ctx: &Context, origin: &Origin) -> Result<Option<Rewound>> {
+        self.rewind_to(ctx, origin).await
     }
 
     fn shape(&self) -> Result<Shape> {
@@ -155,7 +143,8 @@ impl Rewritable for IcebergRewrite {
         approved: &Approved,
         purpose: Purpose,
         replacements: &[Replacement],
+        label: Option<&str>,
     ) -> Result<Option<Origin>> {
-        self.replace(ctx, approved, purpose, replacements).await
+        self.replace(ctx, approved, purpose, replacements, label).await
     }
 }

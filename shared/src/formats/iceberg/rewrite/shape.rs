@@ -137,5 +137,6 @@ pub fn shape(table: &IcebergTable, compared: &BTreeSet<i64>) -> Result<Shape> {
                 .map(|field| field.with_name(format!("\0{id}")).with_nullable(true)),
         );
     }
-    Ok(Shape { fields: fields.into(), data_columns, has_lineage, by_name: false })
+    let mapped_names = aliases.0.into_values().flatten().collect();
+    Ok(Shape { fields: fields.into(), data_columns, has_lineage, mapped_names, ..Shape::default() })
 }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+pub use self::writer::write_guest;
 use super::{Model, garbage};
 use crate::data::Row;
 use crate::lake::{Lake, now_ms};

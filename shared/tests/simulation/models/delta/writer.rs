@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Delta, File, Version, checkpoint_uri, commit_uri};
 use crate::data::{Content, statistics};
 use crate::lake::{Claim, Lake, date, now_ms};
-use crate::terms::{DAY_MS, ROOT};
+use crate::terms::{DAY_MS, GUEST_ROOT, ROOT};
 
 /// Delta's default for how long checkpoints remember a removal.
 const TOMBSTONE_MS: i64 = 7 * DAY_MS;
@@ -30,6 +30,12 @@ fn definition(lake: &Lake) -> [Value; 2] {
             "partitionColumns": Vec::from_iter(lake.terms.partitioned.then_some("day")), "configuration": {},
         }}),
     ]
+}
+
+/// Commits one action to the guest's log.
+pub fn write_guest(lake: &mut Lake, version: usize, action: Value) {
+    let created = definition(lake).into_iter().filter(|_| version == 0);
+    lake.put(&commit_uri(version).replace(ROOT, GUEST_ROOT), lines(created.chain([action])), Claim::Bystander);
 }
 
 fn describe(lake: &Lake, uri: &str) -> File {
@@ -70,7 +76,7 @@ impl Delta {
     pub(super) fn write(&mut self, lake: &mut Lake) -> Option<&'static str> {
         let mut files = self.latest().files.clone();
         let chosen = lake.rng.choice(files.keys()).cloned();
-        let act = match (lake.rng.u8(..20), chosen) {
+        let (act, operation) = match (lake.rng.u8(..22), chosen) {
             (0..3, _) => {
                 lake.stage_new_rows();
                 return Some("writer: stage a file");
@@ -78,7 +84,7 @@ impl Delta {
             (3..5, _) => {
                 let uri = lake.pick(&lake.committable())?;
                 files.insert(uri.clone(), describe(lake, &uri));
-                "writer: commit a staged file"
+                ("writer: commit a staged file", "WRITE")
             }
             (5..8, _) => return self.checkpoint(lake),
             (8..11, Some(chosen)) => {
@@ -89,42 +95,52 @@ impl Delta {
                     let uri = lake.stage(Content::Rows(rows), first.day);
                     files.insert(uri.clone(), describe(lake, &uri));
                 }
-                "writer: compact"
+                ("writer: compact", "OPTIMIZE")
             }
             (11..14, Some(chosen)) => {
-                let (place, _) = lake.pick(&files[&chosen].visible(lake, &chosen))?;
+                let (place, row) = lake.pick(&files[&chosen].visible(lake, &chosen))?;
+                lake.dropped.remove(&row);
                 hide(lake, files.get_mut(&chosen)?, place);
-                "writer: delete a row"
+                ("writer: delete a row", "DELETE")
             }
-            (14..16, _) if lake.owed.is_none() => {
+            (14..16, _) if !lake.writer_is_tame => {
                 // A vacuum commits nothing, so it cannot see a RESTORE from outside the window once it has sealed.
                 let first = if lake.sealed_ms.is_some() { self.first_retained(lake) } else { 0 };
                 let version = &self.versions[lake.rng.usize(first..self.versions.len())];
                 files = version.objects().all(|uri| lake.has(uri)).then(|| version.files.clone())?;
-                "writer: go back"
+                ("writer: go back", "RESTORE")
+            }
+            (16..18, _) => {
+                let uri = lake.stage_dropped_rows(&self.latest().rows(lake))?;
+                files.insert(uri.clone(), describe(lake, &uri));
+                ("writer: backfill", "WRITE")
             }
             _ => {
                 let uri = lake.stage_new_rows();
                 files.insert(uri.clone(), describe(lake, &uri));
-                "writer: append"
+                ("writer: append", "WRITE")
             }
         };
-        self.commit(lake, files);
+        self.commit(lake, files, operation);
         Some(act)
     }
 
-    fn commit(&mut self, lake: &mut Lake, files: BTreeMap<String, File>) {
+    fn commit(&mut self, lake: &mut Lake, files: BTreeMap<String, File>, operation: &str) {
         let only_in = |these: &BTreeMap<String, File>, those: &BTreeMap<String, File>| -> Vec<Value> {
             let differs = |(uri, file): &(&String, &File)| those.get(*uri).is_none_or(|own| own.vector != file.vector);
-            these.iter().filter(differs).map(|(_, file)| file.add.clone()).collect()
+            let mut adds: Vec<_> = these.iter().filter(differs).map(|(_, file)| file.add.clone()).collect();
+            adds.iter_mut().for_each(|add| add["dataChange"] = (operation != "OPTIMIZE").into());
+            adds
         };
         let removal = |add: Value| {
             let mut remove = json!({"path": add["path"], "size": add["size"], "deletionTimestamp": now_ms()});
-            remove["deletionVector"] = add["deletionVector"].clone();
+            for key in ["deletionVector", "dataChange"] {
+                remove[key] = add[key].clone();
+            }
             remove
         };
         let removes: Vec<_> = only_in(&self.latest().files, &files).into_iter().map(removal).collect();
-        let mut actions = vec![json!({"commitInfo": {"timestamp": now_ms(), "operation": "WRITE"}})];
+        let mut actions = vec![json!({"commitInfo": {"timestamp": now_ms(), "operation": operation}})];
         actions.extend(removes.iter().map(|remove| json!({"remove": remove})));
         actions.extend(only_in(&files, &self.latest().files).into_iter().map(|add| json!({"add": add})));
         lake.put(&commit_uri(self.versions.len()), lines(actions), Claim::Table);

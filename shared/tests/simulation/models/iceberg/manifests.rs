@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use super::avro::{self, Record};
 use crate::data::{Content, statistics};
 use crate::lake::{Claim, Lake};
-use crate::terms::ROOT;
 
 const DAY_COLUMN: i64 = 2;
 pub const EXISTING: i64 = 0;
@@ -119,7 +118,7 @@ fn entry(lake: &Lake, snapshot: i64, status: i64, file: &File) -> Record {
 
 impl Manifest {
     /// `entries` are all data files or all delete files, each with its status.
-    pub fn write(lake: &mut Lake, snapshot: i64, sequence: i64, entries: &[(i64, File)]) -> Self {
+    pub fn write(lake: &mut Lake, root: &str, snapshot: i64, sequence: i64, entries: &[(i64, File)]) -> Self {
         let records = entries.iter().map(|(status, file)| entry(lake, snapshot, *status, file));
         let body = avro::write(&ENTRY_SCHEMAS[usize::from(lake.terms.partitioned)], records);
         let with = |wanted| entries.iter().filter(move |(status, _)| *status == wanted).map(|(_, file)| file);
@@ -129,7 +128,7 @@ impl Manifest {
         let statuses = [ADDED, EXISTING, DELETED];
         listed.extend(statuses.map(|status| with(status).count() as i64));
         listed.extend(statuses.map(|status| with(status).map(|file| record_count(lake, file)).sum::<i64>()));
-        let uri = format!("{ROOT}/metadata/m{}.avro", lake.serial());
+        let uri = format!("{root}/metadata/m{}.avro", lake.serial());
         lake.put(&uri, body, Claim::Table);
         Self { uri, files, listed }
     }
@@ -155,9 +154,9 @@ impl Manifest {
     }
 }
 
-pub fn write_list(lake: &mut Lake, manifests: &[Manifest]) -> String {
+pub fn write_list(lake: &mut Lake, root: &str, manifests: &[Manifest]) -> String {
     let records = manifests.iter().map(|manifest| Record::default().bytes(&manifest.uri).longs(&manifest.listed));
-    let uri = format!("{ROOT}/metadata/snap-{}.avro", lake.serial());
+    let uri = format!("{root}/metadata/snap-{}.avro", lake.serial());
     lake.put(&uri, avro::write(&LIST_SCHEMA, records), Claim::Table);
     uri
 }

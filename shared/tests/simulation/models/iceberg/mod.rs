@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use self::manifests::{File, Manifest};
+pub use self::writer::write_guest;
 use super::{Model, garbage};
 use crate::data::{Content, Row};
 use crate::lake::Lake;
@@ -26,6 +27,8 @@ pub struct Iceberg {
     metadata: Value,
     /// Those that the metadata has now.
     snapshots: BTreeMap<i64, Snapshot>,
+    /// When the writer last moved main away from a snapshot.
+    left_ms: BTreeMap<i64, i64>,
     /// The objects of the snapshots that it had once.
     expired: BTreeSet<String>,
 }
@@ -80,10 +83,13 @@ impl Iceberg {
         self.head_id().map(|id| self.snapshots[&id].clone()).unwrap_or_default()
     }
 
-    /// The snapshots that the policy protects: the young, the tagged, and the last few of each branch.
+    /// The snapshots that the policy protects: the young, the tagged, the last few of each branch, and those that
+    /// stopped being the head of one lately.
     fn protected(&self, lake: &Lake) -> BTreeSet<i64> {
         let young = self.snapshots.iter().filter(|(_, snapshot)| !lake.is_past_history(snapshot.time_ms));
-        let mut ids: BTreeSet<_> = young.map(|(id, _)| *id).collect();
+        let mut ids: BTreeSet<_> = young.flat_map(|(id, snapshot)| [Some(*id), snapshot.parent]).flatten().collect();
+        ids.extend(self.left_ms.iter().filter(|(_, time)| !lake.is_past_history(**time)).map(|(id, _)| id));
+        ids.retain(|id| self.snapshots.contains_key(id));
         for reference in self.metadata["refs"].as_object().into_iter().flat_map(|refs| refs.values()) {
             let parent = |id: &i64| self.snapshots[id].parent.filter(|parent| self.snapshots.contains_key(parent));
             let depth = if reference["type"] == "tag" { 1 } else { lake.terms.keep_last };

@@ -1,14 +1,12 @@
 //! What another engine does to an Iceberg table.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use serde_json::{Value, json};
 
 use super::manifests::{ADDED, DELETED, EXISTING, File, Manifest, write_list};
 use super::{Iceberg, Snapshot};
 use crate::data::Content;
 use crate::lake::{Claim, Lake, now_ms};
-use crate::terms::ROOT;
+use crate::terms::{GUEST_ROOT, ROOT};
 
 const LOGGED_VERSIONS: usize = 3;
 
@@ -16,23 +14,55 @@ fn list<'a>(metadata: &'a mut Value, key: &str) -> &'a mut Vec<Value> {
     metadata[key].as_array_mut().expect("a list")
 }
 
+fn empty_metadata(lake: &Lake, root: &str, serial: i64) -> Value {
+    let day = json!({"name": "day", "transform": "identity", "source-id": 2, "field-id": 1000});
+    json!({
+        "format-version": 2, "table-uuid": format!("00000000-0000-4000-8000-{serial:012}"), "location": root,
+        "last-sequence-number": 0, "last-updated-ms": now_ms(), "last-column-id": 2, "current-schema-id": 0,
+        "schemas": [{"type": "struct", "schema-id": 0, "fields": [
+            {"id": 1, "name": "id", "required": true, "type": "long"},
+            {"id": 2, "name": "day", "required": false, "type": "date"},
+        ]}],
+        "default-spec-id": 0, "last-partition-id": 1000,
+        "partition-specs": [{"spec-id": 0, "fields": Vec::from_iter(lake.terms.partitioned.then_some(day))}],
+        "default-sort-order-id": 0, "sort-orders": [{"order-id": 0, "fields": []}],
+        "properties": {"write.metadata.previous-versions-max": LOGGED_VERSIONS.to_string()},
+        "refs": {}, "snapshots": [], "snapshot-log": [], "statistics": [], "metadata-log": [],
+    })
+}
+
+/// Writes the guest's next metadata file, whose one snapshot holds `files`. The last of them is new.
+pub fn write_guest(lake: &mut Lake, files: &[String]) -> String {
+    let (id, sequence) = (lake.serial(), files.len() as i64);
+    let mut metadata = match lake.read(&lake.guest.pointer) {
+        Ok(earlier) => serde_json::from_slice(earlier).unwrap(),
+        Err(_) => empty_metadata(lake, GUEST_ROOT, id),
+    };
+    if sequence > 1 {
+        list(&mut metadata, "metadata-log")
+            .push(json!({"timestamp-ms": now_ms(), "metadata-file": lake.guest.pointer}));
+    }
+    let mut entries = Vec::new();
+    for (own, uri) in (1..).zip(files) {
+        lake.contents.entry(uri.clone()).or_insert(Content::Rows(Vec::new()));
+        let file = File { uri: uri.clone(), is_data: true, partition: None, sequence: own, size: 1 };
+        entries.push((if own == sequence { ADDED } else { EXISTING }, file));
+    }
+    let manifest = Manifest::write(lake, GUEST_ROOT, id, sequence, &entries);
+    metadata["snapshots"] = json!([{
+        "snapshot-id": id, "sequence-number": sequence, "timestamp-ms": now_ms(), "summary": {"operation": "append"},
+        "manifest-list": write_list(lake, GUEST_ROOT, &[manifest]),
+    }]);
+    (metadata["current-snapshot-id"], metadata["last-sequence-number"]) = (id.into(), sequence.into());
+    let uri = format!("{GUEST_ROOT}/metadata/{sequence:05}-w{id}.metadata.json");
+    lake.put(&uri, metadata.to_string(), Claim::Bystander);
+    uri
+}
+
 impl Iceberg {
     pub fn new(lake: &mut Lake) -> Self {
-        let day = json!({"name": "day", "transform": "identity", "source-id": 2, "field-id": 1000});
-        let metadata = json!({
-            "format-version": 2, "table-uuid": "00000000-0000-4000-8000-000000000001", "location": ROOT,
-            "last-sequence-number": 0, "last-updated-ms": now_ms(), "last-column-id": 2, "current-schema-id": 0,
-            "schemas": [{"type": "struct", "schema-id": 0, "fields": [
-                {"id": 1, "name": "id", "required": true, "type": "long"},
-                {"id": 2, "name": "day", "required": false, "type": "date"},
-            ]}],
-            "default-spec-id": 0, "last-partition-id": 1000,
-            "partition-specs": [{"spec-id": 0, "fields": Vec::from_iter(lake.terms.partitioned.then_some(day))}],
-            "default-sort-order-id": 0, "sort-orders": [{"order-id": 0, "fields": []}],
-            "properties": {"write.metadata.previous-versions-max": LOGGED_VERSIONS.to_string()},
-            "refs": {}, "snapshots": [], "statistics": [], "metadata-log": [],
-        });
-        let mut table = Self { pointer: String::new(), metadata, snapshots: BTreeMap::new(), expired: BTreeSet::new() };
+        let (pointer, snapshots, left_ms, expired) = Default::default();
+        let mut table = Self { pointer, metadata: empty_metadata(lake, ROOT, 0), snapshots, left_ms, expired };
         table.publish(lake);
         table
     }
@@ -41,7 +71,7 @@ impl Iceberg {
         let head = self.head();
         let file = lake.pick(&head.data_files().collect::<Vec<_>>());
         let snapshot = lake.rng.choice(self.snapshots.keys()).copied();
-        let act = match (lake.rng.u8(..20), file, snapshot) {
+        let act = match (lake.rng.u8(..22), file, snapshot) {
             (0..3, ..) => {
                 lake.stage_new_rows();
                 return Some("writer: stage a file");
@@ -61,6 +91,7 @@ impl Iceberg {
             }
             (8..11, Some(file), _) => {
                 let (place, row) = lake.pick(&head.visible(lake, file))?;
+                lake.dropped.remove(&row);
                 let delete =
                     if lake.rng.bool() { Content::Id(row.id) } else { Content::Position(file.uri.clone(), place) };
                 let uri = lake.stage(delete, file.partition);
@@ -73,7 +104,7 @@ impl Iceberg {
                     json!({"snapshot-id": id, "type": kind});
                 "writer: tag"
             }
-            (13, _, Some(id)) if lake.owed.is_none() => {
+            (13, _, Some(id)) if !lake.writer_is_tame => {
                 self.move_main(id);
                 "writer: go back"
             }
@@ -84,6 +115,11 @@ impl Iceberg {
                 statistics.retain(|earlier| earlier["snapshot-id"] != id);
                 statistics.push(json!({"snapshot-id": id, "statistics-path": uri, "file-size-in-bytes": 8}));
                 "writer: analyse"
+            }
+            (15..17, ..) => {
+                let uri = lake.stage_dropped_rows(&head.rows(lake))?;
+                self.add_snapshot(lake, Some((uri, None)), &[]);
+                "writer: backfill"
             }
             _ => {
                 let uri = lake.stage_new_rows();
@@ -110,9 +146,9 @@ impl Iceberg {
                 (partition.filter(|_| lake.terms.partitioned), lake.objects[&uri].body.len() as i64);
             entries.push((ADDED, File { uri, is_data: target.is_none(), partition, sequence, size }));
         }
-        manifests.push(Manifest::write(lake, id, sequence, &entries));
+        manifests.push(Manifest::write(lake, ROOT, id, sequence, &entries));
         let snapshot =
-            Snapshot { parent: self.head_id(), time_ms: now_ms(), list: write_list(lake, &manifests), manifests };
+            Snapshot { parent: self.head_id(), time_ms: now_ms(), list: write_list(lake, ROOT, &manifests), manifests };
         let data_files = snapshot.data_files().count();
         let operation = if !removed.is_empty() {
             "replace"
@@ -135,6 +171,8 @@ impl Iceberg {
     }
 
     fn move_main(&mut self, id: i64) {
+        self.left_ms.extend(self.head_id().map(|head| (head, now_ms())));
+        list(&mut self.metadata, "snapshot-log").push(json!({"snapshot-id": id, "timestamp-ms": now_ms()}));
         self.metadata["current-snapshot-id"] = id.into();
         self.metadata["refs"]["main"] = json!({"snapshot-id": id, "type": "branch"});
     }

@@ -1,0 +1,85 @@
+//! Whether the rows that a drop took from an Iceberg or Delta table are still the right ones to have.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::clashes::{Changes, Comparison, Keys, or_doubt};
+use crate::Result;
+use crate::context::Context;
+use crate::dating::{Dated, Question};
+use crate::rewrite::{Filter, Input, Mask, Rewound, Rewritable, Since};
+use crate::sweep::drops::Dropped;
+
+/// What an undo knows of a table.
+pub struct Evidence<'a> {
+    pub record: &'a Dropped,
+    /// The inputs have been asked it.
+    pub question: Option<&'a Question>,
+    pub live: &'a [Input],
+    pub rewound: &'a Rewound,
+    pub returning: &'a [Arc<Input>],
+}
+
+/// Equal for a file that shows the same rows.
+fn state(input: &Input) -> (&str, Vec<String>) {
+    let mut masks: Vec<_> = input.masks.iter().map(|mask: &Arc<Mask>| format!("{mask:?}")).collect();
+    masks.sort();
+    (&input.uri, masks)
+}
+
+impl Evidence<'_> {
+    fn keys(&self) -> Keys {
+        if !self.rewound.key_ids.is_empty() {
+            Keys::Declared(self.rewound.key_ids.clone())
+        } else if self.rewound.since == Since::Appended && self.question.is_some() {
+            Keys::None
+        } else {
+            Keys::Guessed
+        }
+    }
+
+    fn changes(&self, keys: &Keys) -> Changes {
+        let then: HashSet<_> = self.rewound.inputs.iter().map(state).collect();
+        let now: HashSet<_> = self.live.iter().map(state).collect();
+        let dropped: HashSet<_> = self.record.files.iter().collect();
+        // Where only dates are compared, a file of recent rows has nothing to say.
+        let matters = |input: &&Input| !matches!(keys, Keys::None) || input.answers.first() != Some(&Dated::Recent);
+        let left =
+            self.rewound.inputs.iter().filter(|input| !now.contains(&state(input)) && !dropped.contains(&input.uri));
+        let (stayed, arrived) =
+            self.live.iter().filter(matters).cloned().map(Arc::new).partition(|input| then.contains(&state(input)));
+        Changes {
+            returning: self.returning.to_vec(),
+            only_aged_rows: self.record.rows.is_some(),
+            left: left.filter(matters).cloned().map(Arc::new).collect(),
+            arrived,
+            stayed,
+        }
+    }
+
+    /// What speaks against the undo, if anything does.
+    pub async fn find_doubt(&self, ctx: &Context, table: &dyn Rewritable) -> Result<Option<String>> {
+        match self.rewound.since {
+            Since::Replaced => {
+                let doubt = "all of the table's rows have been deleted or overwritten since, so the dropped ones may be duplicates or no longer wanted";
+                return Ok(Some(doubt.into()));
+            }
+            Since::Unknown => {
+                let doubt = "the history since the drop has expired, so it is unknown whether the rows have been deleted or have come back as duplicates";
+                return Ok(Some(doubt.into()));
+            }
+            Since::Appended | Since::Edited => {}
+        }
+        let keys = self.keys();
+        let changes = self.changes(&keys);
+        if changes.arrived.is_empty() && self.rewound.since == Since::Appended {
+            return Ok(None);
+        }
+        let compare = async {
+            let shape = Arc::new(table.shape()?);
+            let aged = self.question.map(|question| Filter::aged(table, &shape, question)).transpose()?.map(Arc::new);
+            Comparison::of_table(ctx.storage.clone(), shape, aged, &keys).find_doubt(changes).await
+        };
+        or_doubt(compare.await)
+    }
+}
