@@ -97,6 +97,8 @@ pub struct Rewound {
     pub inputs: Vec<Input>,
     /// By a file's URI, the deletes made since that would have hidden rows of it.
     pub later_masks: HashMap<String, Vec<Arc<Mask>>>,
+    /// The data files that have been added since, with no rows hidden. Only known if a writer has deleted rows.
+    pub added: Vec<Input>,
     /// Those of our commits since.
     pub labels: HashSet<String>,
     pub since: Since,

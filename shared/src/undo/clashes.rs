@@ -4,6 +4,7 @@
 //!
 //! - A new row has the date of a returning one, and agrees with it in another column. That is how a backfill looks.
 //! - A new row has a value that only one returning row had. That is how a key looks that was loaded again.
+//! - Such a backfill has been written and deleted again.
 //! - Every remaining row with some value has been deleted, and a returning row has it. That is how a deleted key looks.
 //!
 //! A row that only moved from one file to another is counted as it leaves and as it arrives, and so is neither.
@@ -48,6 +49,7 @@ struct Seen {
     has_left: bool,
     has_arrived: bool,
     has_stayed: bool,
+    has_passed: bool,
     /// A row has left that retention did not take.
     was_deleted: bool,
 }
@@ -58,6 +60,7 @@ enum Side {
     Left,
     Arrived,
     Stayed,
+    Passed,
 }
 
 /// The files of a table, by what has become of them since just before the drop.
@@ -69,6 +72,8 @@ pub struct Changes {
     pub left: Vec<Arc<Input>>,
     pub arrived: Vec<Arc<Input>>,
     pub stayed: Vec<Arc<Input>>,
+    /// Those that arrived, and have since left or lost rows, with all the rows that they came with.
+    pub passed: Vec<Arc<Input>>,
 }
 
 /// What is looked at besides the rows that share a date.
@@ -161,6 +166,7 @@ impl Comparison {
         }
         self.scan(&changes.left, Side::Left, |_| true).await?;
         self.scan(&changes.arrived, Side::Arrived, |_| true).await?;
+        self.scan(&changes.passed, Side::Passed, |_| true).await?;
         // The files that have not changed are read only if they could take a doubt away.
         if self.doubts().all(|(kind, _)| kind == Kind::PossibleKey) && self.doubts().next().is_some() {
             self.scan(&changes.stayed, Side::Stayed, |_| true).await?;
@@ -179,7 +185,8 @@ impl Comparison {
             let was_unique = !(repeats || seen.has_left || seen.has_stayed);
             let is_duplicate = seen.gained > 0 && (kind != Kind::PossibleKey || was_unique);
             let is_deleted = kind == Kind::PossibleKey && seen.was_deleted && !seen.has_arrived && !seen.has_stayed;
-            (is_duplicate || is_deleted).then_some((kind, (seen.probe, is_duplicate)))
+            let came_and_went = kind != Kind::PossibleKey && seen.has_passed && !seen.has_left && !seen.has_arrived;
+            (is_duplicate || is_deleted || came_and_went).then_some((kind, (seen.probe, is_duplicate)))
         })
     }
 
@@ -192,7 +199,10 @@ impl Comparison {
             (true, _) => format!(
                 "rows with the same `{name}` as dropped ones have been written since, so the undo may make duplicates"
             ),
-            (false, _) => format!(
+            (false, Kind::Dated | Kind::DeclaredKey) => format!(
+                "rows with the same `{name}` as dropped ones have been written and deleted since, and the undo would bring them back"
+            ),
+            (false, Kind::PossibleKey) => format!(
                 "every row with a certain `{name}` has been deleted since, and the undo would bring back others that have it"
             ),
         }
@@ -236,6 +246,7 @@ impl Seen {
         self.was_deleted |= side == Side::Left && !is_aged;
         self.has_arrived |= side == Side::Arrived;
         self.has_stayed |= side == Side::Stayed;
+        self.has_passed |= side == Side::Passed;
     }
 }
 

@@ -48,7 +48,12 @@ impl Evidence<'_> {
             self.rewound.inputs.iter().filter(|input| !now.contains(&state(input)) && !dropped.contains(&input.uri));
         let (stayed, arrived) =
             self.live.iter().filter(matters).cloned().map(Arc::new).partition(|input| then.contains(&state(input)));
+        let known: HashSet<_> = self.rewound.inputs.iter().map(|input| &input.uri).collect();
+        let has_lost_rows = |input: &&Input| !known.contains(&input.uri) && !now.contains(&state(input));
+        let could_be_aged = |input: &&Input| input.answers.first() != Some(&Dated::Recent);
+        let passed = self.rewound.added.iter().filter(could_be_aged).filter(has_lost_rows);
         Changes {
+            passed: passed.cloned().map(Arc::new).collect(),
             returning: self.returning.to_vec(),
             only_aged_rows: self.record.rows.is_some(),
             left: left.filter(matters).cloned().map(Arc::new).collect(),

@@ -64,8 +64,11 @@ impl Loan {
 
     fn has(&self, key: &str) -> bool {
         let mut folders = key.match_indices('/').map(|(end, _)| &key[..=end]).chain([""]);
-        self.files.contains(&hash(key))
-            || (!self.folders.is_empty() && folders.any(|folder| self.folders.contains(folder)))
+        // Whoever reads a whole folder passes over a Delta log in it.
+        let is_in_folder = !self.folders.is_empty()
+            && !key.starts_with("_delta_log/")
+            && folders.any(|folder| self.folders.contains(folder));
+        is_in_folder || self.files.contains(&hash(key))
     }
 }
 

@@ -22,7 +22,7 @@ pub struct Guest {
 }
 
 fn covers(borrowed: &str, uri: &str) -> bool {
-    borrowed == uri || (borrowed.ends_with('/') && uri.starts_with(borrowed))
+    borrowed == uri || (borrowed.ends_with('/') && uri.starts_with(borrowed) && !uri.contains("/_delta_log/"))
 }
 
 impl Guest {

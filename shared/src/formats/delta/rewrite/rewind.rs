@@ -1,6 +1,6 @@
 //! The way back from the latest version to a commit of ours.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
@@ -115,7 +115,7 @@ impl DeltaRewrite {
             _ => return Err(Error::Failed("the table has been replaced since".into())),
         };
         let mut files: BTreeMap<_, _> = self.adds.clone().into_iter().collect();
-        let (mut rewound, mut added_since, mut is_redefined) = (Rewound::default(), HashSet::new(), false);
+        let (mut rewound, mut added, mut is_redefined) = (Rewound::default(), BTreeMap::new(), false);
         let mut commits = self.commits_back(ctx, self.table.version, ours);
         while let Some(commit) = commits.try_next().await? {
             if commit.version > ours {
@@ -123,15 +123,15 @@ impl DeltaRewrite {
                 rewound.labels.extend(commit.label().map(str::to_owned));
                 is_redefined |= commit.metadata.is_some();
             }
-            for add in &commit.adds {
+            for add in commit.adds {
                 let uri = self.table.uri(&add.path)?;
                 files.remove(&uri);
-                added_since.insert(uri);
+                added.insert(uri, Add { deletion_vector: None, ..add });
             }
             for remove in commit.removes {
                 let uri = self.table.uri(&remove.path)?;
                 // A file that a RESTORE has brought back may since have been merged into another.
-                if commit.version > ours || !added_since.contains(&uri) {
+                if commit.version > ours || !added.contains_key(&uri) {
                     files.insert(uri, remove);
                 }
             }
@@ -141,9 +141,15 @@ impl DeltaRewrite {
             let then = self.metadata_at(ctx, ours).await?;
             fit::check(&then, &self.table.metadata).map_err(Refusal::NoLongerFits)?;
         }
+        let dated = |add: &Add| {
+            let answers = self.dates.iter().map(|dates| dates.judge(add)).collect();
+            Ok(Input { answers, ..self.describe(add)? })
+        };
+        rewound.inputs = files.values().map(dated).collect::<Result<_>>()?;
+        if rewound.since == Since::Edited {
+            rewound.added = added.values().map(dated).collect::<Result<_>>()?;
+        }
         for (uri, add) in files {
-            let answers = self.dates.iter().map(|dates| dates.judge(&add)).collect();
-            rewound.inputs.push(Input { answers, ..self.describe(&add)? });
             self.adds.entry(uri).or_insert(add);
         }
         Ok(rewound)

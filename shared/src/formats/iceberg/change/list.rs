@@ -31,6 +31,10 @@ pub struct Counts {
 }
 
 impl Counts {
+    pub fn has_added(self) -> bool {
+        self.files[1] > 0
+    }
+
     pub fn add(&mut self, status: i64, rows: i64) {
         let status = status.clamp(0, 2) as usize;
         self.files[status] += 1;

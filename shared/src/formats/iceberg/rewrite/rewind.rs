@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use serde_json::{Map, Value};
 
 use super::IcebergRewrite;
@@ -128,10 +128,10 @@ fn newly_required<'a>(then: &Value, now: &'a Value) -> Option<&'a str> {
     })
 }
 
-async fn deletes_added_by(ctx: &Context, commit: &Commit) -> Result<Vec<Listed>> {
+async fn manifests_added_by(ctx: &Context, commit: &Commit) -> Result<Vec<Listed>> {
     let Some(list) = &commit.snapshot.manifest_list else { return Ok(Vec::new()) };
     let mut listed = list_at(ctx, list, commit.snapshot.summary.files()).await?;
-    listed.retain(|listed| !listed.is_data && listed.added_snapshot == Some(commit.snapshot.snapshot_id));
+    listed.retain(|listed| listed.added_snapshot == Some(commit.snapshot.snapshot_id));
     Ok(listed)
 }
 
@@ -199,16 +199,29 @@ impl IcebergRewrite {
         };
 
         self.examined = self.read.data().filter_map(|data| data.item.entry.path).collect();
+        let (mut data, mut deletes) = (Vec::new(), Vec::new());
+        if rewound.since > Since::Appended {
+            let mut lists = stream::iter(&later).map(|commit| manifests_added_by(ctx, commit)).buffered(PARALLEL_READS);
+            while let Some(listed) = lists.next().await {
+                match listed {
+                    Err(error) if error.is_lasting() => rewound.since = rewound.since.max(Since::Unknown),
+                    listed => {
+                        listed?.into_iter().for_each(|own| if own.is_data { data.push(own) } else { deletes.push(own) })
+                    }
+                }
+            }
+        }
+        if rewound.since == Since::Edited {
+            data.retain(|listed| listed.counts.is_none_or(|counts| counts.has_added()));
+            self.read = self.manifests.inventory(ctx, &self.table, data).await?;
+            let mut seen = HashSet::new();
+            let distinct = self.describe().into_iter().filter(|input| seen.insert(input.uri.clone()));
+            rewound.added = distinct.collect();
+        }
         let mut manifests = list_at(ctx, list, 0).await?;
         self.read = self.manifests.inventory(ctx, &self.table, manifests.clone()).await?;
         rewound.inputs = self.describe();
         // A compaction drops an equality delete once it applies to nothing, so the table's own are not all there were.
-        let editing = later.iter().filter(|commit| commit.effect() != Since::Appended);
-        let deletes: Vec<_> = stream::iter(editing)
-            .map(|commit| deletes_added_by(ctx, commit))
-            .buffered(PARALLEL_READS)
-            .try_concat()
-            .await?;
         manifests.extend(deletes);
         self.read = self.manifests.inventory(ctx, &self.table, manifests).await?;
         for (then, now) in rewound.inputs.iter_mut().zip(self.describe()) {
