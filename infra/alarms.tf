@@ -9,7 +9,7 @@ locals {
   ))
   missed_run_hours = coalesce(var.missed_run_hours, var.schedule.enabled && local.fires_daily ? 26 : 0)
 
-  # An alarm on an event clears by itself. One on an audit's finding holds until the next audit.
+  # An alarm on an event clears by itself. One on a finding holds until the next run or audit.
   on_event   = { statistic = "Sum", missing = "notBreaching" }
   on_finding = { statistic = "Maximum", missing = "ignore" }
 
@@ -29,6 +29,10 @@ locals {
     tables-failed = merge(local.on_event, local.own_metric, {
       description = "A run failed or refused some tables. ${local.status} shows which, and why."
       metric      = "FailedTables"
+    })
+    stop-switch-on = merge(local.on_finding, local.own_metric, {
+      description = "The last run did nothing, because the stop switch is on. `lakesweep resume --state ${local.state_uri}` turns it off."
+      metric      = "StoppedRuns"
     })
     data-overdue = merge(local.on_finding, local.own_metric, {
       description = "Data is still stored after the policy's date. `lakesweep audit` shows where, and what pins it."

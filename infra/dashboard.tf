@@ -1,6 +1,6 @@
 locals {
   charts = [
-    { title = "Runs", stat = "Sum", metrics = ["Runs", "FailedRuns"] },
+    { title = "Runs", stat = "Sum", metrics = ["Runs", "FailedRuns", "StoppedRuns"] },
     { title = "Tables in a run", stat = "Maximum", metrics = ["Tables", "FailedTables"] },
     { title = "Tables in an audit", stat = "Maximum", metrics = ["OverdueTables", "UnauditedTables", "UncoveredTables"] },
     { title = "Bytes", stat = "Sum", metrics = ["DeletedBytes", "DroppedBytes", "RewrittenBytes"] },

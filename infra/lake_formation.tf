@@ -1,22 +1,23 @@
 locals {
+  # Reading a table's partitions takes SELECT.
+  reading = { for function in keys(local.table_permissions) : function => function == "list-tables" ? ["DESCRIBE"] : ["DESCRIBE", "SELECT"] }
+
   table_permissions = {
     list-tables            = ["DESCRIBE"]
-    expire-snapshots       = var.dry_run ? ["DESCRIBE"] : ["ALTER", "DESCRIBE"]
+    expire-snapshots       = var.dry_run ? ["DESCRIBE", "SELECT"] : ["ALTER", "DESCRIBE", "SELECT"]
     delete-aged-partitions = var.dry_run ? ["DESCRIBE", "SELECT"] : ["ALTER", "DELETE", "DESCRIBE", "SELECT"]
     rewrite-files          = local.changes_rows ? ["ALTER", "DELETE", "DESCRIBE", "INSERT", "SELECT"] : ["DESCRIBE", "SELECT"]
     audit-lake             = ["DESCRIBE", "SELECT"]
     archive-files          = ["DESCRIBE", "SELECT"]
-    start-vacuum           = local.runs_queries ? ["ALTER", "DELETE", "DESCRIBE", "INSERT", "SELECT"] : ["DESCRIBE"]
+    start-vacuum           = local.runs_queries ? ["ALTER", "DELETE", "DESCRIBE", "INSERT", "SELECT"] : ["DESCRIBE", "SELECT"]
   }
 
   # Whoever creates a view may also change it.
   creates_views = !var.dry_run && length(local.view_names) > 0
 
   database_grants = var.lake_formation == null ? {} : {
-    for pair in concat(
-      setproduct(keys(local.table_permissions), var.databases),
-      setproduct(["audit-lake", "list-tables"], tolist(setsubtract(var.lake_formation.other_databases, var.databases))),
-    ) : join(" ", pair) => { function = pair[0], database = pair[1] }
+    for pair in setproduct(keys(local.table_permissions), setunion(var.databases, var.lake_formation.other_databases)) :
+    join(" ", pair) => { function = pair[0], database = pair[1] }
   }
 
   location_grants = var.lake_formation == null ? {} : merge([
@@ -31,7 +32,7 @@ resource "aws_lakeformation_permissions" "database" {
   for_each = local.database_grants
 
   principal   = aws_iam_role.function[each.value.function].arn
-  permissions = each.value.function == "archive-files" && local.creates_views ? ["CREATE_TABLE", "DESCRIBE"] : ["DESCRIBE"]
+  permissions = each.value.function == "archive-files" && local.creates_views && contains(var.databases, each.value.database) ? ["CREATE_TABLE", "DESCRIBE"] : ["DESCRIBE"]
 
   database {
     name = each.value.database
@@ -42,7 +43,7 @@ resource "aws_lakeformation_permissions" "tables" {
   for_each = local.database_grants
 
   principal   = aws_iam_role.function[each.value.function].arn
-  permissions = contains(var.databases, each.value.database) ? local.table_permissions[each.value.function] : ["DESCRIBE"]
+  permissions = contains(var.databases, each.value.database) ? local.table_permissions[each.value.function] : local.reading[each.value.function]
 
   table {
     database_name = each.value.database

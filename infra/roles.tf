@@ -1,5 +1,5 @@
 # One role a function. Every right to change the lake is in `change_lake`, `drop_partitions`, `erase_versions`,
-# `archive_lake` or `run_queries`, and a dry run gives those to nobody.
+# `tag_files`, `archive_lake` or `run_queries`, and a dry run gives those to nobody.
 
 locals {
   s3   = "arn:${local.partition}:s3:::"
@@ -9,6 +9,8 @@ locals {
   state_keys    = var.state.kms_key_arn == null ? [] : [var.state.kms_key_arn]
   lake_buckets  = formatlist("${local.s3}%s", var.buckets)
   lake_objects  = formatlist("${local.s3}%s/*", var.buckets)
+  read_buckets  = distinct(concat(var.buckets, var.read_only_buckets))
+  all_tables    = ["${local.glue}:catalog", "${local.glue}:database/*", "${local.glue}:table/*/*"]
   lake_tables = concat(
     ["${local.glue}:catalog"],
     formatlist("${local.glue}:database/%s", var.databases),
@@ -33,27 +35,20 @@ locals {
 
   # The guard must see every table that could share a location with one that is swept.
   read_catalog = [
-    {
-      Effect   = "Allow"
-      Action   = ["glue:GetDatabases", "glue:GetTables"]
-      Resource = ["${local.glue}:catalog", "${local.glue}:database/*", "${local.glue}:table/*/*"]
-    },
+    { Effect = "Allow", Action = ["glue:GetDatabases", "glue:GetTables"], Resource = local.all_tables },
     { Effect = "Allow", Action = ["kms:Decrypt"], Resource = var.kms_key_arns },
   ]
 
   # A `paths` entry is a Delta table if it has a log.
   list_lake = [{ Effect = "Allow", Action = ["s3:ListBucket"], Resource = local.lake_buckets }]
 
-  read_lake = [
-    { Effect = "Allow", Action = ["glue:GetTable"], Resource = local.lake_tables },
-    {
-      Effect   = "Allow"
-      Action   = ["s3:ListBucket", "s3:GetBucketVersioning", "s3:GetLifecycleConfiguration"]
-      Resource = local.lake_buckets
-    },
-    { Effect = "Allow", Action = ["s3:GetObject"], Resource = local.lake_objects },
-    { Effect = "Allow", Action = ["kms:Decrypt"], Resource = var.kms_key_arns },
-  ]
+  # Any table of the catalog may need files that lie in one that is swept, so every table's metadata is read.
+  read_lake = concat(local.read_catalog, [
+    { Effect = "Allow", Action = ["glue:GetTable", "glue:GetPartitions"], Resource = local.all_tables },
+    { Effect = "Allow", Action = ["s3:GetBucketVersioning", "s3:GetLifecycleConfiguration"], Resource = local.lake_buckets },
+    { Effect = "Allow", Action = ["s3:ListBucket"], Resource = formatlist("${local.s3}%s", local.read_buckets) },
+    { Effect = "Allow", Action = ["s3:GetObject"], Resource = formatlist("${local.s3}%s/*", local.read_buckets) },
+  ])
 
   change_lake = var.dry_run ? [] : [
     { Effect = "Allow", Action = ["glue:UpdateTable"], Resource = local.lake_tables },
@@ -61,7 +56,6 @@ locals {
     { Effect = "Allow", Action = ["kms:Encrypt", "kms:GenerateDataKey"], Resource = var.kms_key_arns },
   ]
 
-  read_partitions = [{ Effect = "Allow", Action = ["glue:GetPartitions"], Resource = local.lake_tables }]
   drop_partitions = var.dry_run ? [] : [
     { Effect = "Allow", Action = ["glue:BatchDeletePartition"], Resource = local.lake_tables },
   ]
@@ -108,8 +102,12 @@ locals {
     distinct([for pair in setproduct(var.databases, local.view_names) : "${local.glue}:table/${pair[0]}/${pair[1]}"]),
   )
 
-  archive_lake = var.dry_run || length(local.archives) == 0 ? [] : [
+  # Also with no archive rule: the tags of one that has been removed are taken back.
+  tag_files = var.dry_run ? [] : [
     { Effect = "Allow", Action = ["s3:GetObjectTagging", "s3:PutObjectTagging"], Resource = local.lake_objects },
+  ]
+
+  archive_lake = var.dry_run || length(local.archives) == 0 ? [] : [
     { Effect = "Allow", Action = ["s3:PutObject"], Resource = formatlist("%s/_delta_log/*", local.lake_objects) },
     { Effect = "Allow", Action = ["glue:CreateTable", "glue:UpdateTable"], Resource = local.views },
     { Effect = "Allow", Action = ["kms:Encrypt", "kms:GenerateDataKey"], Resource = var.kms_key_arns },
@@ -145,11 +143,11 @@ locals {
     expire-snapshots       = concat(local.read_lake, local.change_lake)
     start-vacuum           = concat(local.read_lake, local.read_tags, local.run_queries, local.follow_queries, local.end_queries)
     poll-query             = local.follow_queries
-    delete-aged-partitions = concat(local.read_lake, local.read_partitions, local.change_lake, local.drop_partitions)
+    delete-aged-partitions = concat(local.read_lake, local.change_lake, local.drop_partitions)
     rewrite-files          = concat(local.read_lake, local.read_tags, local.scan_versions, local.rewrite_lake, local.erase_versions)
-    archive-files          = concat(local.read_lake, local.read_partitions, local.archive_lake)
+    archive-files          = concat(local.read_lake, local.tag_files, local.archive_lake)
     report-run             = local.destroy_requests
-    audit-lake             = concat(local.read_catalog, local.read_lake, local.read_partitions, local.list_versions)
+    audit-lake             = concat(local.read_lake, local.list_versions)
   }
 
   trust = {

@@ -18,6 +18,18 @@ variable "buckets" {
   }
 }
 
+variable "read_only_buckets" {
+  description = "Buckets of the catalog's other tables. Their metadata is read, so that files which they need in `buckets` are kept."
+  type        = list(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for name in var.read_only_buckets : can(regex("^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$", name))])
+    error_message = "Name buckets without s3://, a path or wildcards."
+  }
+}
+
 variable "buckets_without_lifecycle" {
   description = "Those of the buckets that have no lifecycle configuration, and never will but for the archive rules, which the module then creates. For the others, use the lifecycle_rules output."
   type        = set(string)
@@ -174,7 +186,7 @@ variable "poll_seconds" {
 }
 
 variable "lake_formation" {
-  description = "Set to grant the roles Lake Formation permissions: on databases, to describe other_databases for the guard, and on the ARNs of registered data_locations."
+  description = "Set to grant the roles Lake Formation permissions: on databases, to read the metadata of other_databases for the guard, and on the ARNs of registered data_locations."
   type = object({
     other_databases = optional(list(string), [])
     data_locations  = optional(list(string), [])

@@ -88,14 +88,32 @@ run "an_athena_rule_lets_start_vacuum_run_queries" {
   }
 
   assert {
-    condition = {
-      for name, grant in aws_lakeformation_permissions.tables : name => join(" ", grant.permissions) if endswith(name, "marketing")
-    } == { "audit-lake marketing" = "DESCRIBE", "list-tables marketing" = "DESCRIBE" }
-    error_message = "Only the guard and the audit may see the other databases, and neither may read them."
+    condition = [
+      for name, grant in aws_lakeformation_permissions.tables : join(" ", grant.permissions) if endswith(name, "marketing") && !startswith(name, "list-tables")
+    ] == [for _ in range(6) : "DESCRIBE SELECT"]
+    error_message = "Each function that judges files must see the other databases' tables and partitions, and change none."
   }
 
   assert {
     condition     = length(aws_lakeformation_permissions.location) == 4
     error_message = "Both engines, retention and rewrites need the registered location."
+  }
+}
+
+run "a_read_only_bucket_is_read_and_never_changed" {
+  variables {
+    dry_run           = false
+    allow_erasure     = true
+    policy_file       = "examples/complete/policy.yaml"
+    read_only_buckets = ["clones"]
+  }
+
+  assert {
+    condition = toset(flatten([
+      for role in aws_iam_role_policy.function : [
+        for statement in jsondecode(role.policy).Statement : statement.Action if strcontains(join(" ", statement.Resource), ":::clones")
+      ]
+    ])) == toset(["s3:ListBucket", "s3:GetObject"])
+    error_message = "A read-only bucket is listed and read, and no more."
   }
 }

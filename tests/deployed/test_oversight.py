@@ -27,6 +27,16 @@ def test_a_run_ends_the_alarm_on_silence_and_a_failed_table_raises_its_own(deplo
     assert cloudwatch.raised(aws, "sequential") == {"run-missed"}
 
 
+def test_a_stop_switch_that_is_left_on_raises_an_alarm(deployed, aws, lakesweep):
+    stack = deployed["concurrent"]
+    sample(aws, "native.a")
+    lakesweep("stop", "--state", stack.state_uri)
+
+    stack.run()
+
+    assert cloudwatch.raised(aws, "concurrent") == {"stop-switch-on"}
+
+
 def test_the_scheduled_audit_raises_an_alarm_until_a_run_has_removed_the_overdue_data(deployed, aws, cloud):
     stack, table = deployed["retention"], HiveTable(aws, {"day": "date"}, "native.hive")
     for day in (date(2020, 1, 1), date.today(), date(2999, 1, 1)):
