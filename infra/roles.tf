@@ -104,7 +104,11 @@ locals {
 
   # Also with no archive rule: the tags of one that has been removed are taken back.
   tag_files = var.dry_run ? [] : [
-    { Effect = "Allow", Action = ["s3:GetObjectTagging", "s3:PutObjectTagging"], Resource = local.lake_objects },
+    {
+      Effect   = "Allow"
+      Action   = ["s3:GetObjectTagging", "s3:PutObjectTagging", "s3:DeleteObjectTagging"]
+      Resource = local.lake_objects
+    },
   ]
 
   archive_lake = var.dry_run || length(local.archives) == 0 ? [] : [

@@ -51,6 +51,7 @@ run "a_live_run_tags_commits_to_delta_logs_and_writes_only_its_views" {
       "s3:PutObject lakesweep-111122223333-eu-west-1/lakesweep/*",
       "s3:PutObject lake/*/_delta_log/*",
       "s3:PutObjectTagging lake/*",
+      "s3:DeleteObjectTagging lake/*",
       "glue:CreateTable table/analytics/active_*",
       "glue:UpdateTable table/analytics/active_*",
     ])

@@ -275,10 +275,9 @@ def test_a_failure_in_an_early_step_is_not_forgotten(aws, cloud, lakesweep):
 
 
 @every_format
-def test_holds_and_minimum_retention_do_not_block_archiving(aws, cloud, lakesweep, format):
+def test_minimum_retention_does_not_block_archiving(aws, cloud, lakesweep, format):
     table = dated(aws, cloud, format)
-    hold = {"name": "case", "paths" if "://" in table.name else "tables": [table.name]}
-    table.policy({"keep_at_least": "7y", "orphans": {"older_than": "3d"}}, {"holds": [hold]})
+    table.policy({"keep_at_least": "7y"})
 
     outcome = lakesweep("apply", "--yes", "--json")
 

@@ -30,7 +30,7 @@ def test_an_iceberg_table_is_left_with_what_the_audit_called_live(disk, lakeswee
 
     live = live_bytes(disk, lakesweep, {"tables": ["db.t"]})
 
-    (snapshot,) = copy.metadata["snapshots"]
+    (snapshot,) = (each for each in copy.metadata["snapshots"] if "lakesweep.marks-only" not in each.get("summary", ()))
     manifests = Avro.parse(disk.get(snapshot["manifest-list"])).records
     entries = (entry for each in manifests for entry in Avro.parse(disk.get(each["manifest_path"])).records)
     files = (entry["data_file"] for entry in entries if entry["status"] != 2)

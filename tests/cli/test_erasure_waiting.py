@@ -67,7 +67,8 @@ def test_rows_go_at_once_and_history_by_the_promised_date(disk, lakesweep, forma
     outcome = erase(lakesweep)
 
     days = days_until(progress(outcome, "waiting")["complete_by"])
-    assert 4.9 < days < 12
+    # Delta's log holds bounds, and stays for 30 days.
+    assert 4.9 < days < 12 if format == "iceberg" else 30 < days < 32
     assert (table.ids(), history <= disk.files(), certificates(disk)) == (OTHERS, True, set())
     assert {uri for uri in traces.in_files(disk, *SUBJECTS) if uri.startswith(disk.state)} == open_requests(disk)
     status = lakesweep("erase", "--status", "--json")

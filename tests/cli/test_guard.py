@@ -66,7 +66,7 @@ def test_a_guests_data_path_is_found_when_only_its_metadata_file_names_it(cloud,
     guest = old_table(cloud, "other.u", properties={"write.data.path": f"{table.location()}/data/guest"})
     cloud.catalog.drop_table("other.u")
     cloud.register("other.u", guest.metadata_location)
-    cloud.backdate(table.location(), MONTH)
+    cloud.stray(table, "data/guest/uncommitted.parquet")
     cloud.policy(RULE)
 
     with untouched(cloud):

@@ -78,6 +78,7 @@ def test_a_run_counts_its_failures_and_only_what_it_really_deleted(aws, cloud, i
     assert metrics(aws) == {
         "Runs": 1,
         "FailedRuns": 1,
+        "StoppedRuns": 0,
         "Tables": 2,
         "FailedTables": 1,
         "DeletedFiles": len(gone),

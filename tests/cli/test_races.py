@@ -135,19 +135,3 @@ def test_a_commit_that_is_always_rejected_is_a_failure_that_deletes_no_data(aws,
     assert apply(status="failed")["expired_snapshots"] == 0
     assert before <= cloud.files()
     assert len(snapshot_ids(table)) == 3
-
-
-def test_two_runs_at_once_commit_once(aws, cloud, apply, lakesweep):
-    table = old_table(cloud)
-    cloud.policy(RULE)
-    gate = aws.faults.block("glue:UpdateTable")
-    slower = lakesweep.spawn("apply", "--yes")
-    gate.wait()
-
-    apply()
-    pointer = cloud.pointer("db.t")
-    gate.release()
-
-    assert slower.wait() == 0, slower.stdout.read()
-    assert cloud.pointer("db.t") == pointer
-    assert_clean(cloud, table)

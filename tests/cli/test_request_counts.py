@@ -76,7 +76,8 @@ def test_data_files_are_listed_and_deleted_by_the_thousand(aws, lake_of, sweep, 
         *[1000] * full,
     ]
     # The 5,040 files fill six pages. Ranges that are listed side by side each end in a short one.
-    assert len(aws.requests("s3:ListObjectsV2")) <= 12
+    # Delta's log is listed again before a batch of deletions.
+    assert len(aws.requests("s3:ListObjectsV2")) <= 13
 
 
 @pytest.mark.parametrize("format", FORMATS)

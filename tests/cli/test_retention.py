@@ -20,7 +20,7 @@ from testbed.iceberg import batch
 
 
 def weekly_table(lake, **properties):
-    """Four snapshots, which are 28, 21, 14 and 7 days old."""
+    """Four snapshots, of which the first three stopped being current 21, 14 and 7 days ago."""
     table = empty_table(lake, properties=properties)
     for id in range(4):
         table.append(batch(id))
@@ -32,11 +32,11 @@ def weekly_table(lake, **properties):
     ("snapshots", "kept"),
     [
         ({}, 1),
-        ({"older_than": "15d"}, 2),
-        ({"older_than": "15d", "keep_last": 3}, 3),
-        ({"older_than": "22d", "keep_last": 2}, 3),
+        ({"older_than": "8d"}, 2),
+        ({"older_than": "8d", "keep_last": 3}, 3),
+        ({"older_than": "15d", "keep_last": 2}, 3),
         ({"keep_last": 2}, 2),
-        ({"older_than": f"{datetime.now(UTC) - timedelta(days=17):%Y-%m-%d}"}, 2),
+        ({"older_than": f"{datetime.now(UTC) - timedelta(days=10):%Y-%m-%d}"}, 2),
     ],
     ids=["defaults", "age", "count_wins", "age_wins", "count", "date"],
 )
@@ -53,9 +53,9 @@ def test_a_snapshot_stays_if_either_its_age_or_its_rank_keeps_it(disk, apply, sn
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("history.expire.max-snapshot-age-ms", 22 * DAY_MS),
+        ("history.expire.max-snapshot-age-ms", 15 * DAY_MS),
         ("history.expire.min-snapshots-to-keep", 3),
-        ("vacuum_max_snapshot_age_seconds", 22 * 86_400),
+        ("vacuum_max_snapshot_age_seconds", 15 * 86_400),
         ("vacuum_min_snapshots_to_keep", 3),
     ],
 )
@@ -74,7 +74,7 @@ def test_the_owners_longer_retention_wins_until_the_policy_overrides_it(disk, ap
 
 def test_the_owners_shorter_retention_does_not_shorten_the_policys(disk, apply):
     table = weekly_table(disk, **{"history.expire.max-snapshot-age-ms": "1"})
-    disk.policy(with_snapshots(older_than="22d"))
+    disk.policy(with_snapshots(older_than="15d"))
 
     apply()
 
@@ -130,7 +130,7 @@ def test_a_hold_skips_the_table_however_it_names_it(disk, apply, by):
 def test_a_later_rules_section_replaces_an_earlier_ones_and_leaves_the_rest(disk, apply):
     table = weekly_table(disk)
     disk.stray(table)
-    disk.policy(with_snapshots(keep_last=4), {"name": "later", "tables": ["db.t"], "snapshots": {"older_than": "15d"}})
+    disk.policy(with_snapshots(keep_last=4), {"name": "later", "tables": ["db.t"], "snapshots": {"older_than": "8d"}})
 
     apply()
 
@@ -181,7 +181,8 @@ def test_orphans_every_spares_the_listing_and_still_expires(aws, cloud, apply, l
     aws.clear_requests()
 
     assert apply()["expired_snapshots"] == 2
-    assert not aws.requests("s3:ListObjectsV2", "s3://lake/")
+    # The one listing is the look for another catalog's commits.
+    assert [request.url.endswith("metadata%2F") for request in aws.requests("s3:ListObjectsV2", "s3://lake/")] == [True]
     assert cloud.files() == cloud.reachable(table) | {stray}
 
     next_week = f"{datetime.now(UTC) + timedelta(days=8):%Y-%m-%d}"

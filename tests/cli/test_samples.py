@@ -24,5 +24,11 @@ def test_a_table_of_another_engine_keeps_exactly_what_its_current_snapshot_needs
 
     apply()
 
-    assert (copy.metadata["snapshots"], copy.metadata.get("statistics", [])) == ([current], statistics)
-    assert lake.files() == needed | {lake.pointer("db.t")}
+    after = copy.metadata
+    kept, *carriers = after["snapshots"]
+    assert (kept, after.get("statistics", [])) == (current, statistics)
+    # Flink's last mark may have been in an earlier snapshot.
+    assert all("lakesweep.marks-only" in carrier["summary"] for carrier in carriers)
+    needed.update(carrier["manifest-list"] for carrier in carriers)
+    ours = {lake.pointer("db.t"), *(entry["metadata-file"] for entry in after["metadata-log"][::-1][: len(carriers)])}
+    assert lake.files() == needed | ours

@@ -1,10 +1,13 @@
 """`undo`: a wrong `delete_after` is applied and taken back, and other people's readers judge the result."""
 
+import json
+
 import pytest
 
 from sweeps import untouched
 from testbed import dated, tables
 from testbed.aging import NO_HISTORY, day, retention
+from testbed.undoing import run, undo
 
 every_format = pytest.mark.parametrize("format", dated.FORMATS)
 with_a_log = pytest.mark.parametrize("format", tables.FORMATS)
@@ -14,19 +17,6 @@ with_a_log = pytest.mark.parametrize("format", tables.FORMATS)
 def versioned(aws, cloud):
     aws.s3.set_versioning("lake")
     return cloud
-
-
-def run(lakesweep):
-    outcome = lakesweep("apply", "--yes", "--json")
-    assert outcome.code == 0, outcome
-    return outcome.json["run"]
-
-
-def undo(lakesweep, run, *flags, status="ok"):
-    outcome = lakesweep("undo", run, "--json", *(flags if "--dry-run" in flags else ("--yes", *flags)))
-    assert [table["status"] for table in outcome.json.get("tables", ())] == [status], outcome
-    assert outcome.code == int(status in ("refused", "failed")), outcome
-    return outcome.json["tables"][0].get("undo")
 
 
 def expire_history(lakesweep, table):
@@ -232,3 +222,18 @@ def test_without_a_yes_or_a_real_run_nothing_changes(aws, disk, lakesweep):
         assert (outcome.code, unknown in outcome.stderr) == (2, True), outcome
 
     assert table.ids() == [3]
+
+
+@every_format
+def test_a_drop_whose_record_has_only_the_fields_of_the_first_release_is_undone(aws, versioned, lakesweep, format):
+    table = dated.create(format, aws, versioned)
+    wrong = run(lakesweep)
+    fields = ("version", "table", "root", "fate", "bytes", "files", "rows", "origin", "intent", "partitions")
+    (record,) = versioned.sizes(f"{versioned.state}/journal/drops")
+    stored = json.loads(versioned.get(record))
+    versioned.put(record, json.dumps({field: stored[field] for field in fields}).encode())
+    table.add(4, 1)
+
+    undo(lakesweep, wrong)
+
+    assert table.ids() == [1, 2, 3, 4]

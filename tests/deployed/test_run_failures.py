@@ -22,6 +22,7 @@ def test_a_function_that_dies_on_one_table_does_not_stop_the_rest(stack, aws, en
     assert execution.status == "FAILED"
     assert stack.statuses(execution) == dict.fromkeys(lake, "ok") | {f"{engine}.b": "failed"}
     assert "Runtime.ExitError" in str(stack.tables(execution)[f"{engine}.b"])
+    assert f"{engine}.b could not be read" in str(stack.report(execution)["warnings"])
     for table in lake.values():
         table.assert_swept()
 

@@ -124,3 +124,20 @@ def test_files_in_the_legacy_calendar_are_refused_by_name(spark, run, path):
     finally:
         spark.session.conf.unset(setting)
     assert "calendar" in run("refused", compact={})["reason"]
+
+
+def test_spark_reads_the_same_early_dates_after_a_compaction(spark, run, path):
+    name = create(spark, path, {}, layout="")
+    for id, early in enumerate(("0001-01-01", "1582-10-10", "1899-12-31", "2024-01-01")):
+        spark.sql(f"INSERT INTO {name} VALUES ({id}, DATE '{early}', TIMESTAMP '{early} 00:00:01')")
+    query = f"(SELECT id, string(day), string(at) FROM {name})"
+    expected = spark.rows(query)
+
+    assert run(compact={})["rewrite"]["rewritten_files"] == 4
+
+    try:
+        for mode in ("LEGACY", "EXCEPTION", "CORRECTED"):
+            spark.sql(f"SET spark.sql.parquet.datetimeRebaseModeInRead = {mode}")
+            assert spark.rows(query) == expected, mode
+    finally:
+        spark.sql("RESET spark.sql.parquet.datetimeRebaseModeInRead")

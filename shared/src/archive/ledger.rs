@@ -47,9 +47,17 @@ impl Ledger {
         Ok(Self(entries.as_chunks().0.iter().filter_map(entry).collect()))
     }
 
+    /// Notes which `paths` entry the tags belong to, unless that is known.
+    pub async fn note_owner(&self, state: &State, table: &Table, root: &Location) -> Result<()> {
+        let key = format!("{FOLDER}/{}{OWNER}", stem(root));
+        if self.is_empty() || table.entry.is_some() || state.load::<Table>(&key).await?.is_some() {
+            return Ok(());
+        }
+        state.save(&key, &Table { locations: vec![root.clone()], ..table.clone() }).await
+    }
+
     pub async fn save(&self, state: &State, table: &Table, root: &Location) -> Result<()> {
-        let owner = Table { locations: vec![root.clone()], file_index: None, ..table.clone() };
-        state.save(&format!("{FOLDER}/{}{OWNER}", stem(root)), &owner).await?;
+        self.note_owner(state, table, root).await?;
         let entries = self.0.iter().flat_map(|(id, class)| id.to_le_bytes().into_iter().chain([*class as u8]));
         state
             .storage()
@@ -93,16 +101,15 @@ impl Tagged {
         !self.0.is_empty() && table.locations.iter().any(|root| self.0.contains(&stem(root)))
     }
 
-    /// The tagged tables that neither the catalog nor the policy lists any more.
+    /// The tagged paths that the policy no longer lists. A table of the catalog that is missing may only be out of
+    /// sight, in a database that is ignored or cannot be listed.
     pub async fn unlisted(&self, ctx: &Context, listed: &[Table]) -> Result<Vec<Table>> {
         let (mut stems, mut tables) = (self.0.clone(), Vec::new());
         for root in listed.iter().flat_map(|table| &table.locations).take_while(|_| !self.0.is_empty()) {
             stems.remove(&stem(root));
         }
         for stem in stems {
-            let owner: Option<Table> = ctx.state.load(&format!("{FOLDER}/{stem}{OWNER}")).await?;
-            // A table of the catalog may only be out of sight, in a database that is ignored or cannot be listed.
-            tables.extend(owner.filter(|owner| owner.entry.is_none()));
+            tables.extend(ctx.state.load::<Table>(&format!("{FOLDER}/{stem}{OWNER}")).await?);
         }
         Ok(tables)
     }

@@ -86,7 +86,7 @@ impl Retagging {
             return Ok(Step::Done(()));
         };
         if self.due.is_empty() && self.ledger == *saved {
-            return Ok(Step::Done(()));
+            return saved.note_owner(&ctx.state, table, approved.root()).await.map(Step::Done);
         }
         if !self.due.is_empty() {
             approved.confirm(ctx).await?;

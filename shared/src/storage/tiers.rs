@@ -78,6 +78,15 @@ impl Tiers for S3 {
     }
 
     async fn set_tags(&self, at: &Location, tags: Tags) -> Result<bool> {
+        if tags.is_empty() {
+            let request = self.client().await.delete_object_tagging().bucket(bucket(at)).key(at.key());
+            return match self.pace.run(request.send()).await? {
+                Err(error) if error.code() != Some("NoSuchKey") => {
+                    Err(Error::request(format!("untag {at} (s3:DeleteObjectTagging)"), describe(&error)))
+                }
+                reply => Ok(reply.is_ok()),
+            };
+        }
         let failed = |cause: String| Error::request(format!("tag {at} (s3:PutObjectTagging)"), cause);
         let tags =
             tags.into_iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect::<Result<_, _>>();

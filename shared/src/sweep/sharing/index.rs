@@ -8,6 +8,7 @@ use futures::stream::FuturesUnordered;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::crashes::Underway;
 use super::references::{self, Extent, Version};
 use crate::catalog::{Kind, Table};
 use crate::clock::{self, Deadline, Step};
@@ -57,6 +58,9 @@ pub struct Notable {
 struct Pass {
     unread: Vec<Table>,
     notable: BTreeMap<String, Notable>,
+    /// The tables that have killed a function of this run.
+    #[serde(default)]
+    deadly: BTreeSet<String>,
     took: SignedDuration,
     /// `None` until it is finished.
     holds_until: Option<Timestamp>,
@@ -132,18 +136,59 @@ async fn all_tables(ctx: &Context) -> Result<Vec<Table>> {
 }
 
 impl Pass {
+    /// [`Pass::read`] in a function, which may be killed and called again.
+    async fn read_warily(
+        &mut self,
+        ctx: &Context,
+        cache: &mut Cache,
+        except: &str,
+        deadline: Deadline,
+    ) -> Result<Step> {
+        let last = Underway::load(ctx, except).await?;
+        if let Underway::One { table } = &last {
+            self.deadly.insert(table.clone());
+            ctx.state.save(&pass_key(&ctx.run), self).await?;
+        }
+        let deadly: Vec<_> = self.unread.extract_if(.., |table| self.deadly.contains(&table.name)).collect();
+        for table in deadly {
+            let earlier = cache.tables.get(&table.name).cloned().unwrap_or_default();
+            let unreadable = Some("reading it killed the function, which may need more memory".to_owned());
+            self.note(cache, table, Entry { homes: Vec::new(), unreadable, ..earlier });
+        }
+        Underway::Several.save(ctx, except).await?;
+        let step = self.read(ctx, cache, except, matches!(last, Underway::Several), deadline).await;
+        Underway::Nothing.save(ctx, except).await?;
+        step
+    }
+
     /// Reads the unread tables but `except`. What a deadline or an error leaves stays unread.
-    async fn read(&mut self, ctx: &Context, cache: &mut Cache, except: &str, deadline: Deadline) -> Result<Step> {
+    async fn read(
+        &mut self,
+        ctx: &Context,
+        cache: &mut Cache,
+        except: &str,
+        one_by_one: bool,
+        deadline: Deadline,
+    ) -> Result<Step> {
+        let at_once = if one_by_one { 1 } else { PARALLEL_TABLES };
         let mut due: Vec<_> = self.unread.extract_if(.., |table| table.name != except).collect();
         let (mut running, mut failure, mut is_first) = (FuturesUnordered::new(), None, true);
         loop {
-            while running.len() < PARALLEL_TABLES
+            while running.len() < at_once
                 && failure.is_none()
                 && (is_first || !deadline.passed())
                 && let Some(table) = due.pop()
             {
                 let earlier = cache.tables.get(&table.name).cloned();
-                running.push(async move { (Entry::read(ctx, &table, earlier).await, table) });
+                running.push(async move {
+                    let read = async {
+                        if one_by_one {
+                            Underway::One { table: table.name.clone() }.save(ctx, except).await?;
+                        }
+                        Entry::read(ctx, &table, earlier).await
+                    };
+                    (read.await, table)
+                });
             }
             is_first = false;
             match running.next().await {
@@ -194,9 +239,9 @@ impl Index {
             let unread = all_tables(ctx).await?;
             let listed = names.insert(unread.iter().map(|table| table.name.clone()).collect::<BTreeSet<_>>());
             // Other tables of the run go by what is known while this pass is under way.
-            let mut notable = self.pass.take().map(|pass| pass.notable).unwrap_or_default();
+            let Pass { mut notable, deadly, .. } = self.pass.take().unwrap_or_default();
             notable.retain(|name, _| listed.contains(name));
-            self.pass = Some(Pass { unread, notable, ..Pass::default() });
+            self.pass = Some(Pass { unread, notable, deadly, ..Pass::default() });
         }
         let pass = self.pass.get_or_insert_default();
         let mut step = Ok(Step::Done(()));
@@ -206,7 +251,11 @@ impl Index {
                 unloaded => unloaded.insert(ctx.state.load(CACHE_KEY).await?.unwrap_or_default()),
             };
             names.iter().for_each(|names| cache.tables.retain(|name, _| names.contains(name)));
-            step = pass.read(ctx, cache, except, deadline).await;
+            step = if self.is_shared {
+                pass.read_warily(ctx, cache, except, deadline).await
+            } else {
+                pass.read(ctx, cache, except, false, deadline).await
+            };
             if cache.is_changed && (self.is_shared || !ctx.dry_run) {
                 ctx.state.save(CACHE_KEY, cache).await?;
                 cache.is_changed = false;

@@ -4,6 +4,7 @@
 //! The [`Index`] says which folders outside its own each table of the catalog and the policy points into. Only the
 //! tables that point into a location are then read for the very files.
 
+mod crashes;
 mod index;
 mod loan;
 mod references;
