@@ -270,4 +270,5 @@ def test_the_demo_needs_no_argument_and_no_aws(aws, tmp_path, lakesweep):
 
     assert outcome.code == 0
     assert "On disk before" in outcome.stdout
+    assert "Warning" not in outcome.stdout
     assert not aws.requests()

@@ -10,6 +10,7 @@ rules:
 
   - name: clickstream
     paths: [lake/clicks]
+    snapshots: {older_than: 7d}
     orphans: {older_than: 3d}
     retention: {column: day, delete_after: 30d}
 

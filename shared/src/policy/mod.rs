@@ -132,6 +132,7 @@ pub struct Rule {
     pub formats: Vec<Kind>,
     pub engine: Option<Engine>,
     /// In place of that of `limits`.
+    #[serde(default, deserialize_with = "section")]
     pub max_drop_percent: Option<f64>,
     #[serde(default, deserialize_with = "section")]
     pub snapshots: Option<Snapshots>,

@@ -87,6 +87,7 @@ fn mistakes_name_the_line_and_the_fix() {
         (rule("snapshots: {older_than: 2026-01-19}"), "line 7: rule `r`: `snapshots.older_than` is in the future"),
         (rule("snapshots: {keep_last: 0}"), "line 7: `keep_last` must be at least 1"),
         (rule("snapshots:"), "has no value"),
+        (rule("snapshots: {}\n    max_drop_percent:"), "has no value"),
         (rule("except: [tmp]"), "`tmp` is not a table's full name"),
         (rule("engine: athena\n    snapshots: {}"), "needs both `snapshots` and `orphans`"),
         ("holds: [{name: h, tables: [payments]}]".into(), "line 4: hold `h`: `payments` is not a table's full name"),
