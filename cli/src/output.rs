@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use lakesweep_shared::Error;
 use lakesweep_shared::report::RunReport;
-use lakesweep_shared::state::versioned;
+use lakesweep_shared::state::{Format, versioned};
 use serde_json::{Value, json};
 
 use crate::render;
@@ -19,12 +19,12 @@ pub struct Answer {
 
 impl Answer {
     pub fn of(report: &RunReport) -> Self {
-        Self { text: render::run(report), json: json!(versioned(report)), ok: report.is_ok() }
+        Self { text: render::run(report), json: json!(versioned(Format::Report, report)), ok: report.is_ok() }
     }
 
     /// The answer of a command that sweeps nothing. It has the fields of a report, and `fields` besides.
     pub fn plain(text: String, fields: Value) -> Self {
-        let mut json = json!(versioned(json!({"run": null, "tables": []})));
+        let mut json = json!(versioned(Format::Report, json!({"run": null, "tables": []})));
         for (key, value) in fields.as_object().into_iter().flatten() {
             json[key] = value.clone();
         }

@@ -56,6 +56,10 @@ impl Deadline {
         Self(self.0.into_iter().chain(Self::after(duration).0).min())
     }
 
+    pub fn is_never(self) -> bool {
+        self.0.is_none()
+    }
+
     pub fn passed(self) -> bool {
         self.0.is_some_and(|end| Instant::now() >= end)
     }

@@ -44,7 +44,7 @@ impl Context {
 
     /// The requests that this run is to advance in a table.
     pub fn erasures_in(&self, table: &str) -> impl Iterator<Item = &Request> {
-        self.erasures.iter().filter(move |request| self.review.is_off() && request.summary.names(table))
+        self.erasures.iter().filter(move |request| self.review.is_off() && request.summary.position_of(table).is_some())
     }
 
     pub fn erasure_ids(&self) -> Vec<String> {

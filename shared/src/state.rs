@@ -9,12 +9,44 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::report::RunReport;
-use crate::storage::{Location, Storage, remove_drafts};
+use crate::storage::{Location, Protection, Storage, remove_drafts};
 use crate::veil::Veil;
 use crate::{Error, Result};
 
-/// The format version of every record and journal line.
-pub const VERSION: u32 = 1;
+/// What is stored or printed. Each has a version of its own, which only a change to it raises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Report,
+    Plan,
+    Journal,
+    ErasureRequest,
+    Certificate,
+    ArchiveLedger,
+    /// What runs leave for one another.
+    Work,
+}
+
+impl Format {
+    /// The version that is written. Every earlier one is read too.
+    pub const fn version(self) -> u32 {
+        match self {
+            // Version 1 knew keys of one column, and would erase by the first alone.
+            Self::ErasureRequest => 2,
+            Self::Report | Self::Plan | Self::Journal | Self::Certificate | Self::ArchiveLedger | Self::Work => 1,
+        }
+    }
+
+    fn at(key: &str) -> Self {
+        match key.split('/').collect::<Vec<_>>()[..] {
+            ["runs", ..] => Self::Report,
+            ["plans", ..] => Self::Plan,
+            ["journal", ..] => Self::Journal,
+            ["erasures", "open", _] | ["erasures", _, "request.json"] => Self::ErasureRequest,
+            ["erasures", _, "certificate.json"] => Self::Certificate,
+            _ => Self::Work,
+        }
+    }
+}
 
 #[derive(Clone)]
 pub struct State {
@@ -32,8 +64,8 @@ pub struct Versioned<T> {
     record: T,
 }
 
-pub fn versioned<T>(record: T) -> Versioned<T> {
-    Versioned { version: VERSION, record }
+pub fn versioned<T>(format: Format, record: T) -> Versioned<T> {
+    Versioned { version: format.version(), record }
 }
 
 /// A short name for anything, safe as part of a key.
@@ -118,15 +150,15 @@ impl State {
         struct Head {
             version: u32,
         }
-        let at = self.root.join(key);
+        let (at, version) = (self.root.join(key), Format::at(key).version());
         let Some(bytes) = self.storage.get(&at, None).await? else { return Ok(None) };
         let bytes = self.unveil_bytes(&bytes);
         // What we write starts with its version, so a large record need not be parsed twice.
-        let head = match bytes.starts_with(format!("{{\"version\":{VERSION},").as_bytes()) {
-            true => Head { version: VERSION },
+        let head = match bytes.starts_with(format!("{{\"version\":{version},").as_bytes()) {
+            true => Head { version },
             false => serde_json::from_slice(&bytes).map_err(|error| Error::unreadable(&at, error))?,
         };
-        if head.version > VERSION {
+        if head.version > version {
             return Err(Error::unreadable(
                 &at,
                 format!("a newer lakesweep wrote it (version {}); upgrade", head.version),
@@ -140,12 +172,20 @@ impl State {
     }
 
     pub async fn save(&self, key: &str, record: &(impl Serialize + Sync)) -> Result<()> {
-        self.storage.write(&self.root.join(key), self.veil_bytes(encode(&versioned(record))?)).await
+        self.storage.write(&self.root.join(key), self.veil_bytes(encode(&versioned(Format::at(key), record))?)).await
+    }
+
+    /// For the identifiers themselves: it does not pass the veil, and on disk only its owner may read it.
+    pub async fn save_private(&self, key: &str, record: &(impl Serialize + Sync)) -> Result<()> {
+        let body = encode(&versioned(Format::at(key), record))?.into();
+        self.storage.put_protected(&self.root.join(key), body, true, &Protection::private()).await.map(drop)
     }
 
     /// Saves a record unless one is there, and says whether it did.
     pub async fn create(&self, key: &str, record: &(impl Serialize + Sync)) -> Result<bool> {
-        self.storage.put(&self.root.join(key), self.veil_bytes(encode(&versioned(record))?).into(), false).await
+        self.storage
+            .put(&self.root.join(key), self.veil_bytes(encode(&versioned(Format::at(key), record))?).into(), false)
+            .await
     }
 
     /// The ids of past runs, newest first.

@@ -1,62 +1,86 @@
-//! Keeps identifiers that are being erased out of records and logs, where they would appear as a folder: `user=ada/`.
+//! Keeps identifiers that are being erased out of records and logs, where they would appear in a path: `user=ada/`.
 //!
-//! Such a folder's name is enciphered with a secret of the request. Runs can read it back until the request, and with
-//! it the secret, is destroyed.
+//! They are enciphered with a secret of the request, by AES-SIV, so that one path always reads the same. Runs can read
+//! them back until the request, and with it the secret, is destroyed.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
 
+use aes_siv::KeyInit;
+use aes_siv::siv::Aes128Siv;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 
+use crate::erasure::{People, is_distinctive, readings};
+
 const MARK: &str = "~erased~";
-const NONCE: usize = 12;
-const LONGEST_NAME: usize = 1024;
+const END: char = '~';
+const NO_HEADERS: [&[u8]; 0] = [];
 
 #[derive(Default)]
 pub struct Veil {
     /// Each request's secret and identifiers.
-    requests: Vec<(String, HashSet<String>)>,
+    requests: Vec<(String, Arc<People>)>,
 }
 
-/// What a folder's name may stand for. Writers escape it in their own ways, and Delta's log escapes it again.
-pub fn readings(name: &str) -> Vec<String> {
-    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let unquoted = name.contains('\\').then(|| serde_json::from_str::<String>(&format!("\"{name}\"")).ok()).flatten();
-    let plain = unquoted.as_deref().unwrap_or(name);
-    vec![plain.to_owned(), decode(plain), decode(&plain.replace('+', " ")), decode(&decode(plain))]
+fn cipher(secret: &str) -> Option<Aes128Siv> {
+    Aes128Siv::new_from_slice(&Sha256::digest(secret)).ok()
 }
 
-fn nonce(secret: &str, name: &[u8]) -> Vec<u8> {
-    Sha256::new().chain_update("nonce").chain_update(secret).chain_update(name).finalize()[..NONCE].to_vec()
-}
-
-fn cipher(secret: &str, nonce: &[u8], bytes: &[u8]) -> Vec<u8> {
+/// Records of version 1 have a name under a SHA-256 key stream, and then a nonce that vouches for it.
+fn read_version_1(secret: &str, bytes: &[u8]) -> Option<Vec<u8>> {
+    let (hidden, nonce) = bytes.split_last_chunk::<12>()?;
     let block = |index: u32| {
         Sha256::new().chain_update(secret).chain_update(nonce).chain_update(index.to_le_bytes()).finalize()
     };
-    bytes.iter().zip((0..).flat_map(block)).map(|(byte, key)| byte ^ key).collect()
+    let name: Vec<_> = hidden.iter().zip((0..).flat_map(block)).map(|(byte, key)| byte ^ key).collect();
+    Sha256::new()
+        .chain_update("nonce")
+        .chain_update(secret)
+        .chain_update(&name)
+        .finalize()
+        .starts_with(nonce)
+        .then_some(name)
 }
 
-/// Changes what stands between an `=` and the next `/`, wherever `change` answers.
-fn replace<'a>(text: &'a str, change: impl Fn(&str) -> Option<String>) -> Cow<'a, str> {
-    let (mut changed, mut done) = (String::new(), 0);
-    for (at, _) in text.match_indices('=') {
-        let rest = &text[at + 1..];
-        let end = rest.bytes().take(LONGEST_NAME).position(|byte| byte == b'/').filter(|_| at >= done);
-        if let Some((end, new)) = end.and_then(|end| Some((end, change(&rest[..end])?))) {
-            changed.extend([&text[done..=at], &new]);
-            done = at + 1 + end;
+/// What a stretch of text between slashes and quotes is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Folder,
+    File,
+    Prose,
+}
+
+fn places(people: &People, text: &str, role: Role) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
+    people.in_name(text, role == Role::File, |place, person| {
+        if role != Role::Prose || is_distinctive(people.lead_of(person)) {
+            found.push(place);
         }
+    });
+    found
+}
+
+/// The parts of a stretch that tell of somebody.
+fn telling(people: &People, text: &str, role: Role) -> Vec<Range<usize>> {
+    let is_somebody = |value: &String| people.near(value, &mut String::new()).next().is_some();
+    if role == Role::Folder
+        && let Some((column, value)) = text.split_once('=')
+        && readings(value).iter().any(is_somebody)
+    {
+        return Vec::from_iter(Some(column.len() + 1..text.len()));
     }
-    if done == 0 { text.into() } else { (changed + &text[done..]).into() }
+    let plain = places(people, text, role);
+    let is_escaped =
+        || text.contains(['%', '+', '\\']) && readings(text).iter().any(|own| !places(people, own, role).is_empty());
+    if plain.is_empty() && is_escaped() { Vec::from_iter(Some(0..text.len())) } else { plain }
 }
 
 impl Veil {
-    pub fn add(&mut self, secret: &str, identifiers: impl IntoIterator<Item = String>) {
-        self.requests.push((secret.to_owned(), identifiers.into_iter().collect()));
+    pub fn add(&mut self, secret: &str, people: Arc<People>) {
+        self.requests.push((secret.to_owned(), people));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -64,45 +88,85 @@ impl Veil {
     }
 
     pub fn cover<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        replace(text, |name| {
-            let (secret, _) = self
+        let (mut covered, mut done, mut start) = (String::new(), 0, 0);
+        for stretch in text.split(['/', '"', '\n']) {
+            let (before, after) = (&text[..start], &text[start + stretch.len()..]);
+            let role = if after.starts_with('/') {
+                Role::Folder
+            } else if (before.ends_with('/') || before.ends_with("\"key\":\"")) && stretch.contains('.') {
+                Role::File
+            } else {
+                Role::Prose
+            };
+            // A backslash at its end belongs to the quote that follows.
+            let own = stretch.trim_end_matches('\\');
+            let found = self
                 .requests
                 .iter()
-                .find(|(_, identifiers)| readings(name).iter().any(|reading| identifiers.contains(reading)))?;
-            let nonce = nonce(secret, name.as_bytes());
-            Some(format!("{MARK}{}", URL_SAFE_NO_PAD.encode([cipher(secret, &nonce, name.as_bytes()), nonce].concat())))
-        })
+                .flat_map(|(secret, people)| telling(people, own, role).into_iter().map(move |place| (place, secret)));
+            let mut found: Vec<_> = found.collect();
+            found.sort_by_key(|(place, _)| (place.start, std::cmp::Reverse(place.end)));
+            for (place, secret) in found {
+                if start + place.start >= done {
+                    let hidden = cipher(secret)
+                        .and_then(|mut cipher| cipher.encrypt(NO_HEADERS, own[place.clone()].as_bytes()).ok());
+                    covered.extend([
+                        &text[done..start + place.start],
+                        MARK,
+                        &URL_SAFE_NO_PAD.encode(hidden.unwrap_or_default()),
+                    ]);
+                    covered.push(END);
+                    done = start + place.end;
+                }
+            }
+            start += stretch.len() + 1;
+        }
+        if done == 0 { text.into() } else { (covered + &text[done..]).into() }
+    }
+
+    /// The text that a token stands for, and the token's length.
+    fn read(&self, token: &str) -> Option<(String, usize)> {
+        let length = token.find(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_')?;
+        let (bytes, is_current) = (URL_SAFE_NO_PAD.decode(&token[..length]).ok()?, token[length..].starts_with(END));
+        let read = |(secret, _): &(String, _)| {
+            if is_current { cipher(secret)?.decrypt(NO_HEADERS, &bytes).ok() } else { read_version_1(secret, &bytes) }
+        };
+        Some((String::from_utf8(self.requests.iter().find_map(read)?).ok()?, length + usize::from(is_current)))
     }
 
     pub fn lift<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        replace(text, |token| {
-            let bytes = URL_SAFE_NO_PAD.decode(token.strip_prefix(MARK)?).ok()?;
-            let (hidden, own) = bytes.split_last_chunk::<NONCE>()?;
-            let read =
-                |(secret, _): &(String, _)| Some(cipher(secret, own, hidden)).filter(|name| nonce(secret, name) == own);
-            String::from_utf8(self.requests.iter().find_map(read)?).ok()
-        })
+        let (mut lifted, mut done) = (String::new(), 0);
+        for (at, _) in text.match_indices(MARK) {
+            if let Some((plain, length)) = self.read(&text[at + MARK.len()..]).filter(|_| at >= done) {
+                lifted.extend([&text[done..at], &plain]);
+                done = at + MARK.len() + length;
+            }
+        }
+        if done == 0 { text.into() } else { (lifted + &text[done..]).into() }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::erasure::Identifier;
+
+    fn veil(secret: &str) -> Veil {
+        let identifier = |value: &str| Identifier { line: 1, value: value.to_owned(), rest: Vec::new() };
+        let mut veil = Veil::default();
+        veil.add(secret, Arc::new(People::new(["Ada O'Gone", "gone@example.com", "500102"].map(identifier).into(), 1)));
+        veil
+    }
 
     #[test]
     fn every_spelling_is_covered_and_comes_back_only_with_the_secret() {
-        let veil = |secret| {
-            let mut veil = Veil::default();
-            veil.add(secret, ["Ada O'Gone".to_owned()]);
-            veil
-        };
-        for name in ["Ada O'Gone", "Ada+O%27Gone", "Ada O%27Gone", "Ada%20O%2527Gone"] {
-            let text = format!("t/day=1/who={name}/a.parquet, t/who=Bob/b.parquet");
+        let folders = ["Ada O'Gone", "Ada+O%27Gone", "Ada O%27Gone", "Ada%20O%2527Gone", "GONE%40example.com"];
+        let files = ["export-Gone@example.com.csv", "gone%40example.com", "500102.json", "Ada O'Gone.pdf"];
+        for name in folders.map(|name| format!("who={name}/a.parquet")).into_iter().chain(files.map(str::to_owned)) {
+            let text = format!(r#"{{"a":"t/day=1/{name}","size":500102,"b":"t/who=Bob/b.parquet"}}"#);
             let covered = veil("one").cover(&text).into_owned();
-            assert!(
-                !covered.contains("Gone") && covered.contains("day=1/") && covered.contains("who=Bob/"),
-                "{covered}"
-            );
+            assert!(!covered.to_lowercase().contains("gone") && covered.matches("500102").count() == 1, "{covered}");
+            assert!(covered.contains("t/day=1/") && covered.ends_with(r#""size":500102,"b":"t/who=Bob/b.parquet"}"#));
             assert_eq!(veil("one").lift(&covered), text);
             assert_eq!(veil("two").lift(&covered), covered);
         }

@@ -108,7 +108,7 @@ class Tiers:
         if request.operation == "s3:PutBucketLifecycleConfiguration":
             _check_rules(request.body)
         concerned = request.operation in ("s3:GetObject", "s3:HeadObject", "s3:RestoreObject")
-        key = self._store.get_object(request.bucket, request.key) if concerned else None
+        key = self._store.get_object(request.bucket, request.key, request.query.get("versionId")) if concerned else None
         if key is None:
             return ask_moto(request)
         if request.operation == "s3:RestoreObject":
@@ -118,6 +118,8 @@ class Tiers:
         reply = ask_moto(request)
         if self.class_of(key) != "STANDARD":
             reply.headers["x-amz-storage-class"] = self.class_of(key)
+        if tags := self._tags_of(key):
+            reply.headers["x-amz-tagging-count"] = str(len(tags))
         if restore := self._restores.get(key):
             reply.headers["x-amz-restore"] = restore.header
         return reply

@@ -64,7 +64,7 @@ fn rules(inventory: &Inventory) -> String {
     }
     let rule = |(database, tables): (&&str, &u64)| {
         format!(
-            "  - name: {}\n    tables: [{}]  # {} today\n    snapshots: {{older_than: 7d, keep_last: 10}}\n    orphans: {{older_than: 7d}}\n",
+            "  - name: {}\n    tables: [{}]  # {} today\n    snapshots: {{older_than: 7d}}\n    orphans: {{older_than: 7d}}\n",
             json!(database),
             json!(format!("{}.*", Pattern::escape(database))),
             count(*tables, "table"),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use lakesweep_shared::context::Context;
 use lakesweep_shared::policy::Engine;
 use lakesweep_shared::report::{RunReport, Status, TableReport};
-use lakesweep_shared::state::{State, versioned};
+use lakesweep_shared::state::{Format, State, versioned};
 use lakesweep_shared::steps::discover::Selection;
 use lakesweep_shared::steps::local::{self, Options};
 use lakesweep_shared::sweep::review::{self, Review};
@@ -64,7 +64,7 @@ fn save_plan(ctx: &Context, report: &mut RunReport, file: &Path) -> Result<()> {
         tables.insert(table.name.clone(), own);
     }
     let plan = review::Plan { id: ctx.run.clone(), made: ctx.now, state: ctx.state.root.clone(), tables };
-    let text = format!("{:#}\n", serde_json::json!(versioned(plan)));
+    let text = format!("{:#}\n", serde_json::json!(versioned(Format::Plan, plan)));
     std::fs::write(file, &*ctx.state.veil(&text))
         .map_err(|error| Error::Usage(format!("cannot write {}: {error}", file.display())))
 }

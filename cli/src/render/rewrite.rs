@@ -11,12 +11,14 @@ pub fn lines(table: &TableReport) -> Vec<String> {
         let written = done.written_files.zip(done.written_bytes).map(|(files, bytes)| Tally { files, bytes });
         let into = written.map(|written| format!(" into {}", files(written))).unwrap_or_default();
         say(
-            true,
+            done.rewritten_files > 0,
             "redo",
             format!("{} rewritten{into}", files(Tally { files: done.rewritten_files, bytes: done.rewritten_bytes })),
         );
         say(done.deleted_rows > 0, "drop", count(done.deleted_rows, "row"));
         say(done.folded_delete_files > 0, "fold", count(done.folded_delete_files, "delete file"));
+        say(done.merged_manifests > 0, "merge", count(done.merged_manifests, "manifest"));
+        say(done.checkpoints > 0, "write", count(done.checkpoints, "checkpoint"));
     }
     for erasure in &table.erasures {
         let by = erasure.complete_by.map(|time| format!("; complete by {time:.0}")).unwrap_or_default();
@@ -33,6 +35,8 @@ pub fn lines(table: &TableReport) -> Vec<String> {
         let scanned =
             format!("{} scanned, {} found", count(erasure.objects_scanned, "object"), count(erasure.traces, "trace"));
         say(erasure.scanned.is_some(), "proof", scanned);
+        let (found, missing) = (count(erasure.identifiers_found, "identifier"), erasure.identifiers_not_found);
+        say(erasure.scanned.is_some(), "match", format!("{found} found here, and {missing} not"));
         erasure.examples.iter().for_each(|key| say(true, "trace", key.clone()));
         erasure.blockers.iter().for_each(|blocker| say(true, "block", blocker.clone()));
     }

@@ -4,5 +4,5 @@ use lakesweep_functions::{Exit, serve};
 use lakesweep_shared::steps::report_run::report_run;
 
 fn main() -> Exit {
-    serve(async |deployment, event, _| report_run(deployment, event).await)
+    serve(async |deployment, event, deadline| report_run(deployment, event, deadline).await)
 }

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::catalog::Table;
 use crate::context::Context;
 use crate::policy::Class;
-use crate::state::{State, VERSION, digest};
+use crate::state::{Format, State, digest};
 use crate::storage::{Location, Object};
 use crate::{Error, Result};
 
@@ -41,7 +41,7 @@ impl Ledger {
         let at = Self::location(state, root);
         let Some(bytes) = state.storage().get(&at, None).await? else { return Ok(Self::default()) };
         let entries = bytes
-            .strip_prefix(&[VERSION as u8])
+            .strip_prefix(&[Format::ArchiveLedger.version() as u8])
             .ok_or_else(|| Error::unreadable(&at, "a newer lakesweep wrote it; upgrade"))?;
         let entry = |&[id @ .., class]: &[u8; 9]| Some((u64::from_le_bytes(id), *Class::ALL.get(usize::from(class))?));
         Ok(Self(entries.as_chunks().0.iter().filter_map(entry).collect()))
@@ -61,7 +61,10 @@ impl Ledger {
         let entries = self.0.iter().flat_map(|(id, class)| id.to_le_bytes().into_iter().chain([*class as u8]));
         state
             .storage()
-            .write(&Self::location(state, root), [VERSION as u8].into_iter().chain(entries).collect::<Vec<_>>())
+            .write(
+                &Self::location(state, root),
+                [Format::ArchiveLedger.version() as u8].into_iter().chain(entries).collect::<Vec<_>>(),
+            )
             .await
     }
 

@@ -131,7 +131,7 @@ impl Restore {
         let Request { days, speed, .. } = self.request;
         let ask = async |file: &mut File| {
             // Intelligent-Tiering moves the object itself back, and takes no days.
-            tiers.restore(&file.key, (file.class != Class::IntelligentTiering).then_some(days), speed).await?;
+            tiers.restore(&file.key, None, (file.class != Class::IntelligentTiering).then_some(days), speed).await?;
             file.state = if file.state == Thaw::Readable { Thaw::Readable } else { Thaw::Restoring };
             Ok::<_, Error>(())
         };

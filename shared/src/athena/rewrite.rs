@@ -90,6 +90,9 @@ impl Target {
             ))
             .into());
         }
+        if terms.compact.as_ref().is_some_and(|compact| compact.is_native_only()) {
+            return Err(Refusal::NotForAthena("OPTIMIZE knows no `sort_by`, `min_age` or `max_bytes`".into()).into());
+        }
         let retention = terms.row_retention().map(|retention| retention.question(ctx.now, zone));
         let reaches = |archive| {
             retention.is_some() || terms.compact.as_ref().is_some_and(|compact| compact.warning(archive).is_some())

@@ -1,12 +1,12 @@
 //! AWS configuration, loaded on first use so that a local lake needs no credentials.
 
 mod meter;
+pub mod patience;
 
 use std::error::Error as StdError;
 use std::time::Duration;
 
 use aws_config::meta::region::RegionProviderChain;
-use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_s3::error::ProvideErrorMetadata;
@@ -20,14 +20,18 @@ pub async fn config() -> &'static SdkConfig {
     CONFIG.get_or_init(load).await
 }
 
+/// The wait for a reply begins with the request, so it grows with the `bytes` to send. A body that stands still is cut
+/// off by the SDK much sooner.
+pub fn timeouts(bytes: usize) -> TimeoutConfig {
+    const SLOWEST_BYTES_PER_SECOND: u64 = 4 << 10;
+    let reply = Duration::from_secs(60 + bytes as u64 / SLOWEST_BYTES_PER_SECOND);
+    TimeoutConfig::builder().connect_timeout(Duration::from_secs(5)).read_timeout(reply).build()
+}
+
 async fn load() -> SdkConfig {
-    let timeouts =
-        TimeoutConfig::builder().connect_timeout(Duration::from_secs(5)).read_timeout(Duration::from_secs(60));
-    let mut loader = aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build());
-    if std::env::var_os("AWS_MAX_ATTEMPTS").is_none() {
-        loader = loader.retry_config(
-            RetryConfig::standard().with_max_attempts(6).with_initial_backoff(Duration::from_millis(200)),
-        );
+    let mut loader = aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts(0));
+    if let Some(retries) = patience::retries() {
+        loader = loader.retry_config(retries);
     }
     if std::env::var_os("AWS_ENDPOINT_URL").is_some() {
         // An emulator takes any region, but requests cannot be signed without one.

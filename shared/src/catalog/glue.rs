@@ -14,6 +14,7 @@ use super::{
     Catalog, Entry, ExistingView, HiveTable, Inventory, Kind, Partition, PartitionDefinition, Pointer, Swap, Table,
     ViewDefinition, glue_partition,
 };
+use crate::aws::patience::{self, Patience};
 use crate::aws::{self, Meter, describe};
 use crate::policy::Pattern;
 use crate::report::Request;
@@ -33,6 +34,7 @@ pub struct Glue {
 impl Glue {
     pub async fn connect(ignored: Vec<Pattern>) -> Self {
         let config = aws_sdk_glue::config::Builder::from(aws::config().await).interceptor(Meter::Of(Request::Glue));
+        let config = config.interceptor(Patience).retry_classifier(Patience).retry_partition(patience::unrationed());
         Self { client: Client::from_conf(config.build()), ignored }
     }
 
@@ -55,6 +57,8 @@ impl Glue {
         while let Some(page) = pages.next().await {
             match page {
                 Ok(page) => tables.extend(page.table_list().iter().map(|table| glue_table::describe(&database, table))),
+                // It has been dropped since the databases were listed, and its tables with it.
+                Err(error) if error.code() == Some("EntityNotFoundException") => return (database, Ok(Vec::new())),
                 Err(error) => return (database, Err(describe(&error))),
             }
         }
@@ -112,7 +116,8 @@ impl Catalog for Glue {
             return Ok(Swap::Done);
         };
         match error.code() {
-            Some("ConcurrentModificationException" | "ThrottlingException") => Ok(Swap::Rejected),
+            Some("ConcurrentModificationException") => Ok(Swap::Rejected),
+            Some("ThrottlingException") => Ok(Swap::Throttled),
             Some(
                 "AccessDeniedException"
                 | "EntityNotFoundException"
@@ -135,7 +140,10 @@ impl Catalog for Glue {
             columns.iter().map(|own| (own.name.clone(), own.r#type.clone().unwrap_or_default())).collect()
         };
         let columns = typed(definition.storage_descriptor().map(|storage| storage.columns()).unwrap_or_default());
+        let serde = definition.storage_descriptor().and_then(|storage| storage.serde_info());
         Ok(HiveTable {
+            serde_library: serde.and_then(|serde| serde.serialization_library.clone()).unwrap_or_default(),
+            serde_parameters: serde.and_then(|serde| serde.parameters.clone()).unwrap_or_default(),
             root,
             columns,
             keys: typed(definition.partition_keys()),

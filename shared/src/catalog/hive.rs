@@ -14,6 +14,9 @@ pub struct HiveTable {
     pub columns: Vec<(String, String)>,
     pub keys: Vec<(String, String)>,
     pub parameters: HashMap<String, String>,
+    /// The Java class that reads its rows, and that class's settings.
+    pub serde_library: String,
+    pub serde_parameters: HashMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

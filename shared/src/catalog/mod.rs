@@ -64,6 +64,9 @@ pub struct Table {
     pub locations: Vec<Location>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file_index: Option<FileIndex>,
+    /// The run does not cover it, and only reads it for the certificate of an erasure.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_scanned: bool,
 }
 
 /// What, by the catalog's word, names a table's files. They may lie anywhere.
@@ -82,13 +85,20 @@ pub enum FileIndex {
 impl Table {
     pub fn in_catalog(database: &str, table: &str, kind: Kind) -> Self {
         let entry = Entry { database: database.to_owned(), table: table.to_owned() };
-        Self { name: format!("{database}.{table}"), kind, entry: Some(entry), locations: Vec::new(), file_index: None }
+        Self {
+            name: format!("{database}.{table}"),
+            kind,
+            entry: Some(entry),
+            locations: Vec::new(),
+            file_index: None,
+            only_scanned: false,
+        }
     }
 
     /// What lies at a path of the policy.
     pub fn at_path(path: &str, kind: Kind) -> Self {
         let locations = Vec::from_iter(Location::parse(path));
-        Self { name: path.to_owned(), kind, entry: None, locations, file_index: None }
+        Self { name: path.to_owned(), kind, entry: None, locations, file_index: None, only_scanned: false }
     }
 
     /// The Iceberg metadata file that the catalog pointed at when it was listed.
@@ -137,6 +147,8 @@ pub enum Swap {
     Done,
     /// The catalog said no: the pointer or the table's version had moved.
     Rejected,
+    /// The catalog did not look at the request, and asks for it later.
+    Throttled,
     /// The request may or may not take effect.
     Unknown(String),
 }

@@ -1,118 +1,140 @@
-//! Where each table of a request stands, and the certificate once all are complete.
+//! The certificate, once one run has shown every table of a request to be clean.
 
-use futures::future::try_join_all;
 use jiff::Timestamp;
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
-use super::request::{open_ids, open_key};
-use super::{Seal, Summary};
-use crate::report::{ErasureReport, ErasureState};
-use crate::state::{State, digest};
-use crate::sweep::apply::destroy_record;
+use super::request::{destroy_identifiers, request_ids};
+use super::scan::Scan;
+use super::standing::Standing;
+use super::{NearMatches, Request, Summary, own_records, page};
+use crate::catalog::Kind;
+use crate::clock::{Deadline, Step};
+use crate::report::ErasureState;
+use crate::state::State;
+use crate::storage::Location;
 use crate::{Result, clock};
 
 const OUT_OF_REACH: [&str; 6] = [
     "replicas, backups and exports of the table, and tables derived from it",
-    "other columns of the table, and rows written after the scan",
-    "files outside the table's location that only its history refers to",
+    "rows written after the scan, and other columns of other people's rows where the identifier is no e-mail address or UUID",
+    "files outside the table's location that neither it nor its history refers to any longer",
     "query results, caches and logs of the engines that read or wrote it",
     "unfinished multipart uploads",
-    "S3 inventories, access logs and lakesweep's records from before the request, where an identifier was part of a key",
+    "S3 inventories and access logs, where an identifier was part of a key",
 ];
 
-/// What one run leaves for the next about a request and a table.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Standing {
-    pub report: ErasureReport,
-    pub seal: Option<Seal>,
-    /// Set while rows are being removed. If a run finds it set, files may have been replaced since the seal.
-    pub rewriting: bool,
-    /// The policy's terms when the date was worked out.
-    pub terms: String,
-    /// Replaced files that lie outside the table's location, where nothing is deleted.
-    pub outside: Vec<String>,
+pub struct Certificate {
+    pub request: String,
+    pub created: Timestamp,
+    pub completed: Timestamp,
+    pub column: String,
+    pub columns: Vec<String>,
+    pub identifiers: u64,
+    pub identifiers_found: u64,
+    pub identifiers_not_found: u64,
+    pub near_matches: Option<NearMatches>,
+    pub objects_scanned: u64,
+    pub tables: Vec<Certified>,
+    pub out_of_reach: Vec<String>,
 }
 
-fn standing_key(id: &str, table: &str) -> String {
-    format!("erasures/{id}/tables/{}.json", digest(&[table]))
-}
-
-pub(super) fn outside_key(id: &str, table: &str) -> String {
-    format!("erasures/{id}/tables/{}-outside.json", digest(&[table]))
+#[derive(Serialize, Deserialize)]
+pub struct Certified {
+    pub name: String,
+    /// Its name when the request was made, if that was another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked_as: Option<String>,
+    pub format: Kind,
+    pub location: Option<Location>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dropped: bool,
+    pub deleted_rows: u64,
+    pub objects_scanned: u64,
+    pub scanned: Option<Timestamp>,
+    pub out_of_reach: Vec<String>,
 }
 
 pub fn certificate_key(id: &str) -> String {
     format!("erasures/{id}/certificate.json")
 }
 
-impl Standing {
-    pub async fn load(state: &State, id: &str, table: &str) -> Result<Self> {
-        let mut standing: Self = state.load(&standing_key(id, table)).await?.unwrap_or_default();
-        id.clone_into(&mut standing.report.request);
-        Ok(standing)
-    }
-
-    pub async fn save(&self, state: &State, table: &str) -> Result<()> {
-        state.save(&standing_key(&self.report.request, table), self).await
-    }
+pub fn page_key(id: &str) -> String {
+    format!("erasures/{id}/certificate.html")
 }
 
-/// One report for each of the request's tables, in order.
-pub async fn standing_of(state: &State, request: &Summary) -> Result<Vec<ErasureReport>> {
-    let standings =
-        try_join_all(request.tables.iter().map(|table| Standing::load(state, &request.id, &table.name))).await?;
-    Ok(standings.into_iter().map(|standing| standing.report).collect())
-}
-
-/// Certifies those of the requests whose tables are all complete, and destroys their identifiers.
-pub async fn settle(state: &State, ids: &[String]) -> Result<()> {
-    for id in ids {
-        let Some(request) = Summary::load(state, id).await? else { continue };
-        let reports = standing_of(state, &request).await?;
-        if reports.iter().any(|report| report.state != ErasureState::Complete) {
-            continue;
+impl Certificate {
+    fn new(request: &Summary, standings: &[Standing], unreached_records: Vec<String>) -> Self {
+        let table = |(position, (table, standing)): (usize, (&crate::catalog::Table, &Standing))| Certified {
+            name: table.name.clone(),
+            asked_as: Some(request.binding(position).asked_as).filter(|name| *name != table.name),
+            format: table.kind,
+            location: table.locations.first().cloned(),
+            dropped: standing.is_dropped,
+            deleted_rows: standing.report.deleted_rows,
+            objects_scanned: standing.report.objects_scanned,
+            scanned: standing.report.scanned,
+            out_of_reach: standing.report.out_of_reach.clone(),
+        };
+        let found = standings.iter().fold(RoaringBitmap::new(), |all, standing| all | &standing.report.found).len();
+        Self {
+            request: request.id.clone(),
+            created: request.created,
+            completed: clock::now(),
+            column: request.column.clone(),
+            columns: request.key_columns(),
+            identifiers: request.identifiers as u64,
+            identifiers_found: found,
+            identifiers_not_found: (request.identifiers as u64).saturating_sub(found),
+            near_matches: request.near_matches,
+            objects_scanned: standings.iter().map(|standing| standing.report.objects_scanned).sum(),
+            tables: request.tables.iter().zip(standings).enumerate().map(table).collect(),
+            out_of_reach: OUT_OF_REACH.map(str::to_owned).into_iter().chain(unreached_records).collect(),
         }
-        let tables = request.tables.iter().zip(&reports).map(|(table, report)| {
-            json!({
-                "name": table.name,
-                "format": table.kind,
-                "location": table.locations.first(),
-                "deleted_rows": report.deleted_rows,
-                "objects_scanned": report.objects_scanned,
-                "scanned": report.scanned,
-                "out_of_reach": report.out_of_reach,
-            })
-        });
-        let certificate = json!({
-            "request": id,
-            "created": request.created,
-            "completed": clock::now(),
-            "column": request.column,
-            "identifiers": request.identifiers,
-            "objects_scanned": reports.iter().map(|report| report.objects_scanned).sum::<u64>(),
-            "tables": tables.collect::<Vec<_>>(),
-            "out_of_reach": OUT_OF_REACH,
-        });
-        state.create(&certificate_key(id), &certificate).await?;
-        destroy_record(state, &open_key(id)).await?;
+    }
+}
+
+/// Certifies those of the requests whose tables `run` has all shown to be clean, and destroys their identifiers.
+/// `loaded` are requests that need not be read again.
+pub async fn settle(state: &State, run: &str, ids: &[String], loaded: &[Request], deadline: Deadline) -> Result<()> {
+    for id in ids {
+        let Some(summary) = Summary::load(state, id).await? else { continue };
+        if summary.cancelled.is_none() && state.load::<Certificate>(&certificate_key(id)).await?.is_none() {
+            let standings = Standing::all(state, &summary).await?;
+            if standings.iter().any(|own| own.report.state != ErasureState::Complete || own.run != run) {
+                continue;
+            }
+            let request = match loaded.iter().find(|request| request.summary.id == *id) {
+                Some(request) => request.clone(),
+                None => match Request::load(state, id).await? {
+                    Some(request) => request,
+                    None => continue,
+                },
+            };
+            let Step::Done(unreached) = own_records::cover(state, &request, deadline).await? else { continue };
+            for standing in &standings {
+                state.save(&standing.scan_key(), &Scan::default()).await?;
+            }
+            state.create(&certificate_key(id), &Certificate::new(&summary, &standings, unreached)).await?;
+        }
+        if let Some(certificate) = state.load::<Certificate>(&certificate_key(id)).await? {
+            state.storage().write(&state.root.join(&page_key(id)), page::render(&certificate)).await?;
+        }
+        destroy_identifiers(state, id).await?;
     }
     Ok(())
 }
 
-/// Each table of an open request that is past its date, or that has none because something is in the way.
-pub async fn overdue(state: &State, now: Timestamp) -> Result<Vec<(String, ErasureReport)>> {
-    let mut late = Vec::new();
-    for id in open_ids(state).await? {
-        let Some(request) = Summary::load(state, &id).await? else { continue };
-        let is_late = |report: &ErasureReport| match report.state {
-            ErasureState::Complete => false,
-            ErasureState::Waiting => report.complete_by.unwrap_or(request.created) < now,
-            _ => true,
-        };
-        let tables = request.tables.iter().map(|table| table.name.clone());
-        late.extend(tables.zip(standing_of(state, &request).await?).filter(|(_, report)| is_late(report)));
+/// A certified erasure from the table at `root` that was completed after `time`.
+pub async fn certified_since(state: &State, root: &Location, time: Timestamp) -> Result<Option<String>> {
+    for id in request_ids(state).await? {
+        let Some(certificate) = state.load::<Certificate>(&certificate_key(&id)).await? else { continue };
+        if certificate.completed > time && certificate.tables.iter().any(|table| table.location.as_ref() == Some(root))
+        {
+            return Ok(Some(id));
+        }
     }
-    Ok(late)
+    Ok(None)
 }

@@ -5,12 +5,18 @@ use std::collections::{BTreeSet, HashMap};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::inspect::OFFLINE;
+use super::inspect::Unread;
+use super::obstacles;
 use super::scan::Trace;
 use crate::context::Context;
-use crate::policy::Terms;
+use crate::policy::{DAY_MS, Terms};
 use crate::report::ErasureState;
 use crate::sweep::history::is_hidden;
+
+/// S3's slowest restore takes up to this long.
+const RESTORE_MS: i64 = 2 * DAY_MS;
+/// How long after the request a faint trace is still waited for.
+const PATIENCE_MS: i64 = 28 * DAY_MS;
 
 /// When the table's current state was made free of the identifiers, and as which Delta version.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -39,7 +45,7 @@ impl Due {
 #[derive(Default)]
 pub struct Outlook {
     pub blockers: BTreeSet<String>,
-    /// The traces that nothing will remove.
+    /// The traces that nothing will remove, in words.
     pub stranded: Vec<String>,
     last_ms: Option<i64>,
     needs_commits: bool,
@@ -56,20 +62,38 @@ fn as_orphan(ctx: &Context, terms: &Terms, trace: &Trace) -> Due {
 
 impl Outlook {
     /// `ctx.now` is when history was last expired, and `history` has the current objects that it refers to.
-    pub fn add(&mut self, ctx: &Context, terms: &Terms, history: &HashMap<String, Due>, traces: &[Trace]) {
+    pub fn add(
+        &mut self,
+        ctx: &Context,
+        terms: &Terms,
+        history: &HashMap<String, Due>,
+        traces: &[Trace],
+        asked: Timestamp,
+    ) {
+        let now_ms = ctx.now.as_millisecond();
         for trace in traces {
             let key = &trace.version.key;
-            if trace.doubt.as_deref() == Some(OFFLINE) {
-                self.blockers
-                    .insert(format!("the archived file {key} cannot be read; `lakesweep restore` brings it back"));
-                continue;
-            }
-            let due = history.get(key).cloned().filter(|_| trace.is_current());
-            match due.unwrap_or_else(|| if trace.is_current() { as_orphan(ctx, terms, trace) } else { Due::Never }) {
-                Due::At(time) if time >= ctx.now.as_millisecond() => self.last_ms = self.last_ms.max(Some(time)),
+            let due = match history.get(key) {
+                _ if trace.finding.unread == Some(Unread::Archived) && !trace.finding.holds() => {
+                    if trace.is_current() {
+                        Due::Blocked(obstacles::archived(key))
+                    } else {
+                        Due::At(now_ms + RESTORE_MS)
+                    }
+                }
+                _ if !trace.is_current() => Due::Never,
+                Some(due) => due.clone(),
+                None => as_orphan(ctx, terms, trace),
+            };
+            let must_go = trace.finding.holds() || trace.finding.unread.is_some();
+            match due {
+                Due::At(time) if time >= now_ms && (must_go || time <= asked.as_millisecond() + PATIENCE_MS) => {
+                    self.last_ms = self.last_ms.max(Some(time));
+                }
+                _ if !must_go => {}
                 Due::KeepLast(time) => (self.last_ms, self.needs_commits) = (self.last_ms.max(Some(time)), true),
                 Due::Blocked(why) => self.blockers.extend([why]),
-                Due::At(_) | Due::Never => self.stranded.push(key.clone()),
+                Due::At(_) | Due::Never => self.stranded.push(trace.describe()),
             }
         }
     }

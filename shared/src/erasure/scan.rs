@@ -1,51 +1,95 @@
-//! The proof: every object and version under a table is listed and read. It asks the table for its column and no more.
+//! The proof: every object and version under a table is listed and read, and so is every file that it has elsewhere.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::Subject;
-use super::inspect::{Finding, inspect};
+use super::inspect::{Finding, Lookout, file_id, inspect};
 use crate::Result;
 use crate::clock::{Deadline, Step};
 use crate::context::Context;
 use crate::storage::{Location, Page, Part, Past, Storage, Version, Visitor};
+use crate::sweep::history::in_table_log;
+use crate::sweep::sharing::Extent;
 
 const PARALLEL_OBJECTS: usize = 8;
 
-/// What was found in each version. Versions never change, so a second scan reads only what is new.
+/// What was found in each version. Versions never change, so a later scan reads only what is new.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Scan(HashMap<String, Finding>);
+#[serde(default)]
+pub struct Scan {
+    /// What was looked for.
+    sought: String,
+    findings: HashMap<String, Finding>,
+    /// The files that have ever been seen to hold somebody.
+    held: BTreeSet<u64>,
+}
 
+/// Where to look, and for whom.
+#[derive(Clone)]
+pub struct Search {
+    pub lookout: Lookout,
+    /// The table's files and folders outside its location.
+    pub elsewhere: Vec<(Location, Extent)>,
+    /// Metadata from before this time may tell of files that no scan has seen.
+    pub early_before_ms: i64,
+}
+
+/// An object or a version that is not shown to be clean.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Trace {
+    /// The folder that the version's key is relative to.
+    pub folder: Location,
     pub version: Version,
-    pub doubt: Option<String>,
+    pub finding: Finding,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Scanned {
     pub objects: u64,
+    /// Those under the table's location, and the others.
     pub traces: Vec<Trace>,
+    pub elsewhere: Vec<Trace>,
 }
 
 impl Trace {
-    pub fn describe(&self, root: &Location) -> String {
+    pub fn at(&self) -> Location {
+        self.folder.join(&self.version.key)
+    }
+
+    pub fn describe(&self) -> String {
         let version = if self.is_current() { String::new() } else { format!(" (version {})", self.version.id) };
+        let unread = self.finding.unread.as_ref().filter(|_| !self.finding.holds());
         format!(
-            "{root}/{}{version}{}",
+            "{}/{}{version}{}",
+            self.folder,
             self.version.key,
-            self.doubt.as_ref().map(|why| format!(": {why}")).unwrap_or_default()
+            unread.map(|why| format!(": {why}")).unwrap_or_default()
         )
     }
 
     pub fn is_current(&self) -> bool {
         self.version.is_latest && !self.version.is_marker
     }
+
+    /// Nothing in it is known to be anybody's. It is waited for if it will go by itself, and else it is no obstacle.
+    pub fn is_faint(&self) -> bool {
+        Finding { may_have_bounds: false, ..self.finding.clone() }.is_clean()
+    }
+}
+
+impl Scanned {
+    pub fn firm(&self) -> impl Iterator<Item = &Trace> {
+        self.traces.iter().chain(&self.elsewhere).filter(|trace| !trace.is_faint())
+    }
+}
+
+fn current(key: String, id: String, size: u64, modified_ms: i64) -> Version {
+    Version { key, id, size, modified_ms, is_latest: true, is_marker: false, class: None }
 }
 
 struct Current(Vec<Version>);
@@ -53,92 +97,157 @@ struct Current(Vec<Version>);
 #[async_trait]
 impl Visitor for Current {
     async fn visit(&mut self, page: Page) -> Result<()> {
-        let version = |key, id, size, modified_ms| Version {
-            key,
-            id,
-            size,
-            modified_ms,
-            is_latest: true,
-            is_marker: false,
-            class: None,
-        };
-        self.0.extend(
-            page.objects
-                .into_iter()
-                .map(|object| version(object.key.clone(), object.version(), object.size, object.modified_ms)),
-        );
-        self.0.extend(page.markers.into_iter().map(|folder| version(folder, String::new(), 0, 0)));
+        let objects =
+            page.objects.into_iter().map(|own| current(own.key.clone(), own.version(), own.size, own.modified_ms));
+        self.0.extend(objects.chain(page.markers.into_iter().map(|folder| current(folder, String::new(), 0, 0))));
         Ok(())
     }
 }
 
-fn id(version: &Version) -> String {
-    format!(
-        "{:x}",
-        xxh3_128(format!("{}\n{}\n{}\n{}", version.key, version.id, version.size, version.modified_ms).as_bytes())
-    )
+struct Listed {
+    folder: Location,
+    version: Version,
+    is_versioned: bool,
+}
+
+impl Listed {
+    fn at(&self) -> Location {
+        self.folder.join(&self.version.key)
+    }
+
+    /// What it tells depends on what the files that it describes hold, so it is read after them.
+    fn describes_files(&self) -> bool {
+        in_table_log(&self.version.key) || self.version.key.ends_with(".avro")
+    }
+}
+
+async fn is_versioned(ctx: &Context, place: &Location) -> Result<bool> {
+    match ctx.storage.versions(place) {
+        Some(versions) => versions.is_versioned(place).await,
+        None => Ok(false),
+    }
+}
+
+async fn list(ctx: &Context, folder: &Location, is_versioned: bool) -> Result<Vec<Listed>> {
+    let mut all = Current(Vec::new());
+    match ctx.storage.versions(folder).filter(|_| is_versioned) {
+        Some(versions) => all.0 = versions.all(folder, "").await?,
+        None => drop(ctx.storage.walk(folder, &mut vec![Part::default()], Deadline::NEVER, &mut all).await?),
+    }
+    Ok(all.0.into_iter().map(|version| Listed { folder: folder.clone(), version, is_versioned }).collect())
+}
+
+/// Each folder is listed once, for the files that are wanted from it.
+async fn list_elsewhere(ctx: &Context, places: &[(Location, Extent)]) -> Result<Vec<Listed>> {
+    let mut folders = HashMap::<Location, Option<HashSet<String>>>::new();
+    for (place, extent) in places {
+        match place.parent().filter(|_| *extent == Extent::File) {
+            Some(folder) => {
+                folders.entry(folder).or_insert(Some(HashSet::new())).iter_mut().for_each(|names| {
+                    names.insert(place.name().to_owned());
+                });
+            }
+            None => drop(folders.insert(place.clone(), None)),
+        }
+    }
+    let own = |(folder, names): (Location, Option<HashSet<String>>)| async move {
+        // A bucket that we may only read need not show its versions.
+        let mut all = match async { list(ctx, &folder, is_versioned(ctx, &folder).await?).await }.await {
+            Err(error) if error.is_denied() => list(ctx, &folder, false).await?,
+            all => all?,
+        };
+        all.retain(|listed| names.as_ref().is_none_or(|names| names.contains(&listed.version.key)));
+        Ok::<_, crate::Error>(all)
+    };
+    stream::iter(folders).map(own).buffer_unordered(PARALLEL_OBJECTS).try_concat().await
 }
 
 impl Scan {
-    pub async fn run(
+    /// Forgets what may no longer hold: all, if something else is sought, and else what could not be read.
+    pub fn renewed(mut self, sought: String) -> Self {
+        let is_same = self.sought == sought;
+        self.findings.retain(|_, finding| is_same && finding.unread.is_none());
+        Self { sought, ..self }
+    }
+
+    fn id(&self, listed: &Listed) -> String {
+        let Version { id, size, modified_ms, .. } = &listed.version;
+        let known = if listed.describes_files() { self.held.len() } else { 0 };
+        format!("{:x}", xxh3_128(format!("{}\n{id}\n{size}\n{modified_ms}\n{known}", listed.at()).as_bytes()))
+    }
+
+    async fn read<'a>(
         &mut self,
         ctx: &Context,
-        root: &Location,
-        subject: &Arc<Subject>,
+        search: &Search,
+        objects: impl Iterator<Item = &'a Listed>,
         deadline: Deadline,
-    ) -> Result<Step<Scanned>> {
-        let versions = match ctx.storage.versions(root) {
-            Some(versions) if versions.is_versioned(root).await? => Some(versions.all(root, "").await?),
-            _ => None,
-        };
-        let (is_versioned, mut all) = (versions.is_some(), Current(versions.unwrap_or_default()));
-        if !is_versioned {
-            let _ = ctx.storage.walk(root, &mut vec![Part::default()], Deadline::NEVER, &mut all).await?;
-        }
-        let all = all.0;
-
-        let unread: Vec<_> =
-            all.iter().filter(|version| version.size > 0 && !self.0.contains_key(&id(version))).collect();
+    ) -> Result<Step> {
+        let unread = objects.filter(|listed| listed.version.size > 0).map(|listed| (self.id(listed), listed));
+        let unread: Vec<_> = unread.filter(|(id, _)| !self.findings.contains_key(id)).collect();
+        let (due, held) = (unread.len(), Arc::new(self.held.iter().copied().collect::<HashSet<_>>()));
         let started =
-            unread.iter().enumerate().take_while(|(index, _)| *index < PARALLEL_OBJECTS || !deadline.passed());
-        let read = |(_, version): (usize, &&Version)| {
+            unread.into_iter().enumerate().take_while(|(index, _)| *index < PARALLEL_OBJECTS || !deadline.passed());
+        let read = |(_, (id, listed)): (usize, (String, &Listed))| {
             // A current object is read by its version too, so that what is read is what was listed.
-            let storage: Arc<dyn Storage> = if is_versioned {
-                Arc::new(Past::at(ctx.storage.clone(), version.id.clone()))
+            let storage: Arc<dyn Storage> = if listed.is_versioned {
+                Arc::new(Past::at(ctx.storage.clone(), listed.version.id.clone()))
             } else {
                 ctx.storage.clone()
             };
-            let (id, task) = (
-                id(version),
-                tokio::spawn(inspect(subject.clone(), storage, root.clone(), version.key.clone(), version.size)),
-            );
+            let is_early = listed.version.modified_ms < search.early_before_ms;
+            let lookout = Lookout { held: held.clone(), is_early, ..search.lookout.clone() };
+            let task = tokio::spawn(inspect(lookout, storage, listed.at(), listed.version.size));
             async move { (id, task.await) }
         };
         let findings: Vec<_> =
             stream::iter(started.fuse()).map(read).buffer_unordered(PARALLEL_OBJECTS).collect().await;
-        let finished = findings.len() == unread.len();
+        let step = if findings.len() == due { Step::Done(()) } else { Step::Continue };
         for (id, finding) in findings {
-            self.0.insert(id, finding??);
+            self.findings.insert(id, finding??);
         }
-        if !finished {
+        Ok(step)
+    }
+
+    fn finding(&self, lookout: &Lookout, listed: &Listed) -> Finding {
+        let mut finding = self.findings.get(&self.id(listed)).cloned().unwrap_or_default();
+        finding.add(lookout.in_path(&format!("{}/{}", listed.folder, listed.version.key)));
+        finding
+    }
+
+    pub async fn run(&mut self, ctx: &Context, search: &Search, deadline: Deadline) -> Result<Step<Scanned>> {
+        let root = &search.lookout.root;
+        let mut all = list(ctx, root, is_versioned(ctx, root).await?).await?;
+        all.extend(list_elsewhere(ctx, &search.elsewhere).await?);
+        let stored = all.iter().filter(|listed| !listed.version.is_marker).map(|listed| file_id(&listed.at()));
+        let lookout = Lookout { stored: Arc::new(stored.collect()), ..search.lookout.clone() };
+        let search = &Search { lookout, elsewhere: Vec::new(), early_before_ms: search.early_before_ms };
+
+        let files = || all.iter().filter(|listed| !listed.describes_files());
+        if self.read(ctx, search, files(), deadline).await? == Step::Continue {
+            return Ok(Step::Continue);
+        }
+        let holding = files().filter(|listed| self.finding(&search.lookout, listed).holds());
+        let holding: Vec<_> = holding.map(|listed| file_id(&listed.at())).collect();
+        self.held.extend(holding);
+        if self.read(ctx, search, all.iter().filter(|listed| listed.describes_files()), deadline).await?
+            == Step::Continue
+        {
             return Ok(Step::Continue);
         }
 
-        // A bound is innocent only while its file is there, and is itself clean.
-        let is_clean = |version: &&Version| {
-            !subject.is_in_path(&version.key) && self.0.get(&id(version)).is_none_or(|finding| !finding.holds)
-        };
-        let current = all.iter().filter(|version| version.is_latest && !version.is_marker);
-        let clean: HashSet<_> = current.filter(is_clean).map(|version| version.key.as_str()).collect();
-        let tells = |file: &String| match Location::parse(file) {
-            Some(_) => root.relative(file).is_some_and(|key| !clean.contains(&*key)),
-            None => !clean.contains(file.as_str()),
-        };
-        let trace = |version: &Version| {
-            let Finding { holds, bounded, doubt } = self.0.get(&id(version)).cloned().unwrap_or_default();
-            let holds = holds || subject.is_in_path(&version.key) || bounded.iter().any(tells);
-            (holds || doubt.is_some()).then(|| Trace { version: version.clone(), doubt: doubt.filter(|_| !holds) })
-        };
-        Ok(Step::Done(Scanned { objects: all.len() as u64, traces: all.iter().filter_map(trace).collect() }))
+        let ids: HashSet<_> = all.iter().map(|listed| self.id(listed)).collect();
+        self.findings.retain(|id, _| ids.contains(id));
+        let mut scanned = Scanned { objects: all.len() as u64, ..Scanned::default() };
+        for listed in all {
+            let finding = self.finding(&search.lookout, &listed);
+            let traces = if listed.folder == *root { &mut scanned.traces } else { &mut scanned.elsewhere };
+            traces.extend((!finding.is_clean()).then_some(Trace {
+                folder: listed.folder,
+                version: listed.version,
+                finding,
+            }));
+        }
+        Ok(Step::Done(scanned))
     }
 }

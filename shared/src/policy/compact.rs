@@ -25,9 +25,11 @@ impl TryFrom<String> for Bytes {
         let plain = text.trim().to_lowercase();
         let (number, unit) = plain.split_at(plain.find(|c: char| !c.is_ascii_digit()).unwrap_or(plain.len()));
         let unit = unit.trim().trim_end_matches('b').trim_end_matches('i');
-        let power = ["", "k", "m", "g"].iter().position(|known| *known == unit);
+        let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit);
         let bytes = power.zip(number.parse::<u64>().ok()).and_then(|(power, n)| n.checked_mul(1 << (10 * power)));
-        bytes.map(Self).ok_or_else(|| format!("`{text}` is not a size; write `target_size` like 128MB or 1GB"))
+        bytes
+            .map(Self)
+            .ok_or_else(|| format!("`{text}` is not a size; write a `target_size` or `max_bytes` like 128MB or 1GB"))
     }
 }
 
@@ -41,14 +43,30 @@ pub struct Compact {
     within: Option<Age>,
     #[serde(deserialize_with = "one_or_many")]
     pub zorder_by: Vec<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub sort_by: Vec<String>,
     pub target_size: Option<Bytes>,
+    /// Younger files may be a part of what is still being written, and are left alone.
+    pub min_age: Option<Age>,
+    /// The most that one run compacts of one table.
+    pub max_bytes: Option<Bytes>,
     /// The fewest small files of a partition that are worth a rewrite.
     pub min_files: u32,
 }
 
 impl Default for Compact {
     fn default() -> Self {
-        Self { column: Vec::new(), format: None, within: None, zorder_by: Vec::new(), target_size: None, min_files: 2 }
+        Self {
+            column: Vec::new(),
+            format: None,
+            within: None,
+            zorder_by: Vec::new(),
+            sort_by: Vec::new(),
+            target_size: None,
+            min_age: None,
+            max_bytes: None,
+            min_files: 2,
+        }
     }
 }
 
@@ -62,11 +80,20 @@ impl Compact {
             Err("`compact.min_files` must be at least 2")
         } else if self.target_size.is_some_and(|Bytes(bytes)| !(1 << 20..=1 << 30).contains(&bytes)) {
             Err("`compact.target_size` must be from 1MB to 1GB")
+        } else if self.max_bytes.is_some_and(|Bytes(bytes)| bytes < 1 << 20) {
+            Err("`compact.max_bytes` must be 1MB or more")
+        } else if !self.zorder_by.is_empty() && !self.sort_by.is_empty() {
+            Err("`compact` takes `sort_by` or `zorder_by`, and not both")
         } else if self.zorder_by.len() > MOST_ZORDER_COLUMNS {
             Err("`compact.zorder_by` takes 8 columns at most")
         } else {
             Ok(())
         }
+    }
+
+    /// Whether it asks for something that only the native engine does.
+    pub fn is_native_only(&self) -> bool {
+        !self.sort_by.is_empty() || self.min_age.is_some() || self.max_bytes.is_some()
     }
 
     /// Whether a file is too old to compact, if any is.
@@ -88,6 +115,11 @@ impl fmt::Display for Compact {
         f.write_str("compact small files")?;
         self.within.iter().try_for_each(|within| write!(f, " of the last {within} by {}", self.column.join(", ")))?;
         self.target_size.iter().try_for_each(|Bytes(bytes)| write!(f, " to {}", size(*bytes)))?;
+        self.min_age.iter().try_for_each(|age| write!(f, ", once they are {age} old"))?;
+        self.max_bytes.iter().try_for_each(|Bytes(bytes)| write!(f, ", up to {} a run", size(*bytes)))?;
+        if !self.sort_by.is_empty() {
+            write!(f, ", sorted by {}", self.sort_by.join(", "))?;
+        }
         if self.zorder_by.is_empty() { Ok(()) } else { write!(f, ", in Z-order of {}", self.zorder_by.join(", ")) }
     }
 }

@@ -173,11 +173,14 @@ pub struct Snapshots {
     pub keep_last: Option<u32>,
     pub delete_files: bool,
     pub override_table: bool,
+    /// Set by an erasure: a Delta log whose owner has not said otherwise is kept only as long as the data.
+    #[serde(skip)]
+    pub log_follows_data: bool,
 }
 
 impl Default for Snapshots {
     fn default() -> Self {
-        Self { older_than: None, keep_last: None, delete_files: true, override_table: false }
+        Self { older_than: None, keep_last: None, delete_files: true, override_table: false, log_follows_data: false }
     }
 }
 

@@ -19,6 +19,7 @@ pub enum Reason {
     OldLog,
     Aged,
     ErasedVersion,
+    ErasedFile,
 }
 
 impl Reason {
@@ -37,6 +38,7 @@ impl Reason {
         Self::OldLog,
         Self::Aged,
         Self::ErasedVersion,
+        Self::ErasedFile,
     ];
 
     pub fn describe(self) -> &'static str {
@@ -54,6 +56,7 @@ impl Reason {
             Self::OldLog => "log entries behind a verified checkpoint",
             Self::Aged => "dated before the cutoff",
             Self::ErasedVersion => "noncurrent versions that held erased data",
+            Self::ErasedFile => "erased people's own partitions, and earlier metadata that named them",
         }
     }
 }

@@ -14,11 +14,20 @@ pub struct RewriteReport {
     pub deleted_rows: u64,
     /// Delete files and deletion vectors whose deletes were applied.
     pub folded_delete_files: u64,
+    /// Manifests that were merged with no file being rewritten.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub merged_manifests: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub checkpoints: u64,
     /// A plan cannot know these two.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub written_files: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub written_bytes: Option<u64>,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 impl AddAssign for RewriteReport {
@@ -28,6 +37,8 @@ impl AddAssign for RewriteReport {
         self.rewritten_bytes += other.rewritten_bytes;
         self.deleted_rows += other.deleted_rows;
         self.folded_delete_files += other.folded_delete_files;
+        self.merged_manifests += other.merged_manifests;
+        self.checkpoints += other.checkpoints;
         self.written_files = sum(self.written_files, other.written_files);
         self.written_bytes = sum(self.written_bytes, other.written_bytes);
     }
@@ -45,11 +56,12 @@ pub enum ErasureState {
     /// There are traces that no step will remove.
     Found,
     Failed,
+    Cancelled,
 }
 
 impl ErasureState {
     pub fn name(self) -> &'static str {
-        ["complete", "waiting", "blocked", "found", "failed"][self as usize]
+        ["complete", "waiting", "blocked", "found", "failed", "cancelled"][self as usize]
     }
 }
 
@@ -60,6 +72,12 @@ pub struct ErasureReport {
     pub request: String,
     pub state: ErasureState,
     pub deleted_rows: u64,
+    /// The identifiers that this table or its history has been seen to hold, and the others.
+    pub identifiers_found: u64,
+    pub identifiers_not_found: u64,
+    /// The positions of the former.
+    #[serde(skip)]
+    pub found: roaring::RoaringBitmap,
     pub complete_by: Option<Timestamp>,
     pub blockers: Vec<String>,
     pub scanned: Option<Timestamp>,

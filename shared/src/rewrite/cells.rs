@@ -23,16 +23,6 @@ pub enum Scalar<'a> {
     Bytes(Cow<'a, [u8]>),
 }
 
-impl Scalar<'_> {
-    pub fn owned(self) -> Scalar<'static> {
-        match self {
-            Self::Int(number) => Scalar::Int(number),
-            Self::Float(number) => Scalar::Float(number),
-            Self::Bytes(bytes) => Scalar::Bytes(bytes.into_owned().into()),
-        }
-    }
-}
-
 pub struct Cells {
     array: ArrayRef,
     /// Its own, and those of every struct around it.
@@ -42,6 +32,22 @@ pub struct Cells {
 /// The same values under another type of the same layout.
 pub(super) fn relabel(array: &dyn Array, kind: &DataType) -> Result<ArrayRef> {
     array.to_data().into_builder().data_type(kind.clone()).build().map(make_array).map_err(failed)
+}
+
+/// An unscaled decimal as Avro and Parquet store it.
+pub fn from_big_endian(bytes: &[u8]) -> i128 {
+    let first = bytes.first().map_or(0, |byte| byte.cast_signed().into());
+    bytes.iter().skip(1).fold(first, |number: i128, byte| number << 8 | i128::from(*byte))
+}
+
+/// The fewest bytes that [`from_big_endian`] reads back.
+pub fn to_big_endian(number: i128) -> Vec<u8> {
+    let sign_bits = if number < 0 { number.leading_ones() } else { number.leading_zeros() };
+    number.to_be_bytes()[(sign_bits as usize - 1) / 8..].to_vec()
+}
+
+pub(super) fn kind_at(columns: &[ArrayRef], path: &[usize]) -> DataType {
+    path[1..].iter().fold(&columns[path[0]], |array, index| array.as_struct().column(*index)).data_type().clone()
 }
 
 impl Cells {
@@ -71,6 +77,10 @@ impl Cells {
         }
         let cells = Self::of(array)?;
         Ok(Self { nulls: NullBuffer::union(nulls.as_ref(), cells.nulls.as_ref()), ..cells })
+    }
+
+    pub fn kind(&self) -> &DataType {
+        self.array.data_type()
     }
 
     pub fn len(&self) -> usize {

@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, ListArray, MapArray, StringArray, StructArray, new_null_array};
+use arrow_array::{
+    Array, ArrayRef, BinaryArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, ListArray, MapArray,
+    StringArray, StructArray, new_null_array,
+};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{DataType, Field};
 
-use super::cells::relabel;
+use super::PartitionValue;
+use super::cells::{from_big_endian, relabel};
 use super::naming::{Found, find_columns};
-use super::shape::{DEFAULT, Shape};
+use super::shape::{DEFAULT, Shape, TEXT, VARIANT};
 use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
 
@@ -35,13 +39,56 @@ fn cast(array: &dyn Array, wanted: &Field) -> Result<ArrayRef> {
     }
 }
 
+fn repeated(bytes: &[u8], wanted: &Field, rows: usize) -> Result<ArrayRef> {
+    cast(&BinaryArray::from_iter_values(std::iter::repeat_n(bytes, rows)), wanted)
+}
+
+/// Iceberg spells bytes and UUIDs in hexadecimal.
+fn from_hex(text: &str) -> Option<Vec<u8>> {
+    let digits = text.replace('-', "");
+    (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok()).collect()
+}
+
 /// A column that the file does not have.
 pub fn absent(wanted: &Field, rows: usize) -> Result<ArrayRef> {
     let Some(text) = wanted.metadata().get(DEFAULT) else { return Ok(new_null_array(wanted.data_type(), rows)) };
-    if wanted.data_type().is_nested() || matches!(wanted.data_type(), DataType::Binary | DataType::FixedSizeBinary(_)) {
-        return Err(Refusal::NotRewritable(format!("the default value of the column `{}`", wanted.name())).into());
+    let refuse = || Refusal::NotRewritable(format!("the default value of the column `{}`", wanted.name()));
+    match wanted.data_type() {
+        _ if wanted.metadata().contains_key(TEXT) => repeated(text.as_bytes(), wanted, rows),
+        DataType::Binary | DataType::FixedSizeBinary(_) => repeated(&from_hex(text).ok_or_else(refuse)?, wanted, rows),
+        // A struct's own default can only say that its fields have theirs.
+        DataType::Struct(fields) if text == "{}" => {
+            let children = fields.iter().map(|field| absent(field, rows)).collect::<Result<_>>()?;
+            Ok(Arc::new(StructArray::try_new(fields.clone(), children, None).map_err(|_| refuse())?))
+        }
+        kind if kind.is_nested() => Err(refuse().into()),
+        _ => cast(&StringArray::from_iter_values(std::iter::repeat_n(text, rows)), wanted),
     }
-    cast(&StringArray::from_iter_values(std::iter::repeat_n(text, rows)), wanted)
+}
+
+/// A column that only the file's partition has.
+pub fn from_partition(value: &PartitionValue, wanted: &Field, rows: usize) -> Result<ArrayRef> {
+    let kind = wanted.data_type();
+    match (value, kind) {
+        (PartitionValue::Null, _) => Ok(new_null_array(kind, rows)),
+        (PartitionValue::Number(number), _) if kind.primitive_width() == Some(4) => relabel(
+            &cast(&Int64Array::from_value(*number, rows), &wanted.clone().with_data_type(DataType::Int32))?,
+            kind,
+        ),
+        (PartitionValue::Number(number), _) => relabel(&Int64Array::from_value(*number, rows), kind),
+        (PartitionValue::Bytes(bytes), DataType::Boolean) => {
+            Ok(Arc::new(BooleanArray::from(vec![bytes[..] != [0]; rows])))
+        }
+        (PartitionValue::Bytes(bytes), DataType::Float32 | DataType::Float64) => {
+            let single = bytes[..].try_into().map(|four| f32::from_le_bytes(four).into());
+            let number = single.or_else(|_| bytes[..].try_into().map(f64::from_le_bytes));
+            cast(&Float64Array::from_value(number.map_err(|_| misfit(wanted, &DataType::Binary))?, rows), wanted)
+        }
+        (PartitionValue::Bytes(bytes), DataType::Decimal128(..)) => {
+            relabel(&Decimal128Array::from_value(from_big_endian(bytes), rows), kind)
+        }
+        (PartitionValue::Bytes(bytes), _) => repeated(bytes, wanted, rows),
+    }
 }
 
 pub fn is_promotion(stored: &DataType, wanted: &DataType) -> bool {
@@ -59,6 +106,9 @@ pub fn conform(array: &ArrayRef, wanted: &Field, shape: &Shape) -> Result<ArrayR
     let misfit = || misfit(wanted, stored);
     Ok(match (stored, wanted.data_type()) {
         (DataType::Null, kind) => new_null_array(kind, array.len()),
+        (DataType::Struct(own), _) if wanted.metadata().contains_key(VARIANT) && own.find("typed_value").is_some() => {
+            return Err(Refusal::NotRewritable(format!("the shredded variant `{}`", wanted.name())).into());
+        }
         (DataType::Struct(own), DataType::Struct(fields)) => {
             let child = |(field, found): (&Arc<Field>, Found)| match found.position(field)? {
                 Some(index) => conform(array.as_struct().column(index), field, shape),

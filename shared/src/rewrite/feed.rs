@@ -27,13 +27,16 @@ pub struct Batch {
 }
 
 pub fn select(columns: &[ArrayRef], rows: BooleanBuffer) -> Result<Vec<ArrayRef>> {
+    if rows.count_set_bits() == rows.len() {
+        return Ok(columns.to_vec());
+    }
     let filter = FilterBuilder::new(&BooleanArray::new(rows, None)).optimize().build();
     columns.iter().map(|column| filter.filter(column).map_err(failed)).collect()
 }
 
 pub struct Feed {
     reading: Reading,
-    filter: Option<Arc<Filter>>,
+    filter: Option<Filter>,
     waiting: std::vec::IntoIter<Arc<Input>>,
     opening: VecDeque<JoinHandle<Result<Rows>>>,
     current: Option<(Rows, Sieve)>,
@@ -43,7 +46,7 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn new(reading: Reading, inputs: Vec<Arc<Input>>, filter: Option<Arc<Filter>>) -> Self {
+    pub fn new(reading: Reading, inputs: Vec<Arc<Input>>, filter: Option<Filter>) -> Self {
         let bytes = inputs.iter().map(|input| input.size).sum();
         Self {
             reading,
@@ -69,7 +72,7 @@ impl Feed {
                         visible: sieve.visible(&columns, first, rows)?,
                         matching: matching.unwrap_or_else(|| BooleanBuffer::new_unset(rows)),
                         share: (self.bytes_read as f64 + of_file) / self.bytes.max(1) as f64,
-                        calendar: file.early_dates,
+                        calendar: file.early_dates.clone(),
                         columns,
                     }));
                 }

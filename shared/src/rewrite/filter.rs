@@ -1,42 +1,31 @@
 //! The rows that a rewrite is after.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
-use foldhash::fast::RandomState;
 
 use super::{Cells, Rewritable, Scalar, Shape};
 use crate::Result;
 use crate::dating::{Bound, Dated, Question, Reader};
 
-/// Values, in every form in which a column may hold them.
-#[derive(Default)]
-pub struct Wanted {
-    pub bytes: HashSet<Vec<u8>, RandomState>,
-    pub numbers: HashSet<i128, RandomState>,
-}
+pub trait RowTest: Send + Sync {
+    /// The positions that lead to each column that it looks at.
+    fn paths(&self) -> Vec<Vec<usize>>;
 
-impl Wanted {
-    pub fn has(&self, value: &Scalar) -> bool {
-        match value {
-            Scalar::Int(number) => self.numbers.contains(number),
-            Scalar::Bytes(bytes) => self.bytes.contains(&**bytes),
-            Scalar::Float(_) => false,
-        }
+    fn columns(&self) -> Vec<usize> {
+        self.paths().iter().map(|path| path[0]).collect()
     }
+
+    fn matches(&self, columns: &[ArrayRef], rows: usize) -> Result<BooleanBuffer>;
 }
 
-enum Test {
-    Aged(Box<Reader>),
-    Among(Arc<Wanted>),
-}
+pub type Filter = Arc<dyn RowTest>;
 
 /// A null never matches.
-pub struct Filter {
-    pub paths: Vec<Vec<usize>>,
-    test: Test,
+struct Aged {
+    paths: Vec<Vec<usize>>,
+    reader: Reader,
 }
 
 fn bound(value: Scalar<'_>) -> Option<Bound<'_>> {
@@ -49,30 +38,24 @@ fn bound(value: Scalar<'_>) -> Option<Bound<'_>> {
     }
 }
 
-impl Filter {
-    pub fn aged(table: &dyn Rewritable, shape: &Shape, question: &Question) -> Result<Self> {
-        let paths = question.columns()?.0.iter().map(|name| shape.path(name)).collect::<Result<_, _>>()?;
-        Ok(Self { paths, test: Test::Aged(Box::new(table.reader(question)?)) })
+/// The rows that are past a cutoff.
+pub fn aged_rows(table: &dyn Rewritable, shape: &Shape, question: &Question) -> Result<Filter> {
+    let paths = question.columns()?.0.iter().map(|name| shape.path(name)).collect::<Result<_, _>>()?;
+    Ok(Arc::new(Aged { paths, reader: table.reader(question)? }))
+}
+
+impl RowTest for Aged {
+    fn paths(&self) -> Vec<Vec<usize>> {
+        self.paths.clone()
     }
 
-    pub fn among(shape: &Shape, column: &str, wanted: Arc<Wanted>) -> Result<Self> {
-        Ok(Self { paths: vec![shape.path(column)?], test: Test::Among(wanted) })
-    }
-
-    pub fn columns(&self) -> impl Iterator<Item = usize> {
-        self.paths.iter().map(|path| path[0])
-    }
-
-    pub fn matches(&self, columns: &[ArrayRef], rows: usize) -> Result<BooleanBuffer> {
+    fn matches(&self, columns: &[ArrayRef], rows: usize) -> Result<BooleanBuffer> {
         let cells = self.paths.iter().map(|path| Cells::at(columns, path)).collect::<Result<Vec<_>>>()?;
         let mut values = Vec::new();
-        Ok(BooleanBuffer::collect_bool(rows, |row| match &self.test {
-            Test::Among(wanted) => cells[0].get(row).is_some_and(|value| wanted.has(&value)),
-            Test::Aged(reader) => {
-                values.clear();
-                values.extend(cells.iter().map(|cells| cells.get(row).and_then(bound)));
-                reader.values(&values) == Dated::Old
-            }
+        Ok(BooleanBuffer::collect_bool(rows, |row| {
+            values.clear();
+            values.extend(cells.iter().map(|cells| cells.get(row).and_then(bound)));
+            self.reader.values(&values) == Dated::Old
         }))
     }
 }

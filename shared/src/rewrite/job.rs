@@ -2,28 +2,32 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, StringArray};
+use arrow_array::BinaryArray;
 use arrow_buffer::BooleanBuffer;
-use arrow_schema::{DataType, Field};
+use arrow_schema::{DataType, Field, FieldRef};
 use serde::{Deserialize, Serialize};
 
+use super::calendar::Calendar;
+use super::curve::{Curve, Sample};
 use super::feed::{Batch, Feed, select};
 use super::masks::columns_for;
+use super::order::{Order, sort_keys};
 use super::rows::Reading;
-use super::sink::Sink;
-use super::zorder::{Sample, Slice};
-use super::{Filter, Input, Replacement, Rewritable, Shape, failed};
+use super::sink::{Destination, Sink};
+use super::sorter::Sorter;
+use super::{Filter, Input, Layout, Replacement, Rewritable, Shape, failed};
 use crate::Result;
 use crate::context::Context;
-use crate::sweep::refusal::Refusal;
+use crate::storage::Protection;
 use crate::workers::{cores, memory_mb};
 
 const MB: u64 = 1 << 20;
 const DEFAULT_TARGET: u64 = 128 * MB;
-/// What a job holds besides the file that it writes: a row group coming in, and one going out.
+/// What a job holds besides the parts that it is storing: a row group coming in, and one going out.
 const JOB_OVERHEAD: u64 = 192 * MB;
 const PROCESS_OVERHEAD: u64 = 128 * MB;
-const SLICE_BYTES: u64 = 256 * MB;
+/// The rows that a sort keeps in memory.
+const SORT_BYTES: u64 = 256 * MB;
 
 /// How large files get and how many are written at once, within the memory that there is.
 #[derive(Clone, Copy)]
@@ -38,7 +42,7 @@ impl Budget {
         let Some(room) = memory_mb().map(|mb| mb.saturating_mul(MB).saturating_sub(PROCESS_OVERHEAD)) else {
             return Self { target: wanted, workers: cores().min(8) };
         };
-        let overhead = JOB_OVERHEAD + if sorts { SLICE_BYTES } else { 0 };
+        let overhead = JOB_OVERHEAD + if sorts { SORT_BYTES } else { 0 };
         let target = wanted.min((room.saturating_sub(overhead) / 2).max(16 * MB));
         Self { target, workers: ((room / (2 * target + overhead)) as usize).clamp(1, cores()) }
     }
@@ -57,12 +61,14 @@ pub struct Probe {
 pub struct Job {
     reading: Reading,
     inputs: Vec<Arc<Input>>,
-    filter: Option<Arc<Filter>>,
+    filter: Option<Filter>,
     target: u64,
     folders: (String, Option<String>),
     /// Whether the matching rows are the ones to keep.
     pub inverted: bool,
-    pub zorder: Vec<Vec<usize>>,
+    pub layout: Option<Arc<Layout>>,
+    /// That of the inputs.
+    pub protection: Protection,
 }
 
 impl Job {
@@ -71,13 +77,22 @@ impl Job {
         table: &dyn Rewritable,
         shape: Arc<Shape>,
         inputs: Vec<Arc<Input>>,
-        filter: Option<Arc<Filter>>,
+        filter: Option<Filter>,
         target: u64,
     ) -> Self {
         let reading =
             Reading { storage: ctx.storage.clone(), shape, only: None, batch_bytes: (target / 8).min(8 * MB) };
         let folders = inputs.first().map(|input| table.folders(input)).unwrap_or_default();
-        Self { reading, inputs, filter, target, folders, inverted: false, zorder: Vec::new() }
+        Self {
+            reading,
+            inputs,
+            filter,
+            target,
+            folders,
+            inverted: false,
+            layout: None,
+            protection: Protection::default(),
+        }
     }
 
     fn feed(&self) -> Feed {
@@ -105,19 +120,44 @@ impl Job {
         if self.inverted { &batch.visible & &batch.matching } else { &batch.visible & &!&batch.matching }
     }
 
+    fn sink(&self, fields: &[FieldRef], folder: &str) -> Sink {
+        let (rows, bytes) =
+            self.inputs.iter().fold((0, 0), |(rows, bytes), own| (rows + own.rows.unwrap_or(0), bytes + own.size));
+        let mark = self.layout.as_ref().map(|layout| format!("o{:08x}-", layout.mark())).unwrap_or_default();
+        Sink::new(Destination {
+            storage: self.reading.storage.clone(),
+            fields: fields.into(),
+            stem: format!("{folder}/lakesweep-{mark}"),
+            target: self.target,
+            encoding: self.reading.shape.encoding.clone(),
+            protection: self.protection.clone(),
+            rows_per_file: rows / (bytes / self.target).max(1),
+        })
+    }
+
+    /// Reads only the curve's columns.
+    async fn curve(&self, paths: &[Vec<usize>]) -> Result<Curve> {
+        let reading = Reading { only: Some(paths.iter().map(|path| path[0]).collect()), ..self.reading.clone() };
+        let unmasked = self.inputs.iter().map(|input| Arc::new(Input { masks: Vec::new(), ..Input::clone(input) }));
+        let (mut feed, mut sample) = (Feed::new(reading, unmasked.collect(), None), Sample::new(paths.to_vec()));
+        while let Some(batch) = feed.next().await? {
+            sample.add(&batch.columns)?;
+        }
+        Ok(sample.finish())
+    }
+
     pub async fn run(self) -> Result<Replacement> {
         let shape = &self.reading.shape;
         let (data, written) = (shape.data_columns, shape.written_columns());
-        let sink = |fields: Vec<_>, folder: &String| {
-            Sink::new(self.reading.storage.clone(), fields.into(), folder.clone(), self.target)
-        };
         let change_fields =
             [&shape.fields[..data], &[Arc::new(Field::new("_change_type", DataType::Utf8, true))]].concat();
-        let mut changes = self.folders.1.as_ref().filter(|_| !self.inverted).map(|folder| sink(change_fields, folder));
-        let mut outputs = sink(shape.fields[..written].to_vec(), &self.folders.0);
-        let mut sample = (!self.zorder.is_empty()).then(|| Sample::new(self.zorder.clone()));
+        let mut changes =
+            self.folders.1.as_ref().filter(|_| !self.inverted).map(|folder| self.sink(&change_fields, folder));
+        let mut outputs = self.sink(&shape.fields[..written], &self.folders.0);
+        let order = self.layout.as_ref().map(|layout| &layout.order);
+        let curve = if let Some(Order::Curve(paths)) = order { Some(self.curve(paths).await?) } else { None };
+        let mut sorters = Sorters::new(SORT_BYTES.min(16 * self.target) as usize);
 
-        let mut calendars = Vec::new();
         let (mut feed, mut kept_rows, mut deleted_rows) = (self.feed(), 0, 0);
         while let Some(batch) = feed.next().await? {
             let staying = self.staying(&batch);
@@ -126,24 +166,28 @@ impl Job {
             (kept_rows, deleted_rows) = (kept_rows + staying.count_set_bits() as u64, deleted_rows + deleted as u64);
             if let Some(changes) = changes.as_mut().filter(|_| deleted > 0) {
                 let mut columns = select(&batch.columns[..data], going)?;
-                columns.push(Arc::new(StringArray::from_iter_values(std::iter::repeat_n("delete", deleted))));
-                changes.for_calendar(batch.calendar).write(columns, batch.share).await?;
+                columns.push(Arc::new(BinaryArray::from_iter_values(std::iter::repeat_n("delete", deleted))));
+                changes.for_calendar(&batch.calendar).write(columns, batch.share).await?;
             }
             let columns = select(&batch.columns[..written], staying)?;
-            match &mut sample {
-                Some(sample) => {
-                    calendars.extend(batch.calendar.filter(|calendar| !calendars.contains(calendar)));
-                    sample.add(&columns)?;
+            let keys = match (order, &curve) {
+                (Some(Order::Sorted(keys)), _) => sort_keys(keys, &columns)?,
+                (_, Some(curve)) => curve.keys(&columns)?,
+                _ => {
+                    outputs.for_calendar(&batch.calendar).write(columns, batch.share).await?;
+                    continue;
                 }
-                None => outputs.for_calendar(batch.calendar).write(columns, batch.share).await?,
-            }
+            };
+            sorters.of(batch.calendar).add(columns, keys)?;
         }
-        if let Some(sample) = sample {
-            if calendars.len() > 1 {
-                let what = "the Z-order of a partition that has dates before 1582 or times before 1900 from both Spark and another writer";
-                return Err(Refusal::NotRewritable(what.into()).into());
+        drop(feed);
+        for (calendar, sorter) in sorters.all {
+            let (sink, rows, mut done) = (outputs.for_calendar(&calendar), sorter.rows as f64, 0);
+            for columns in sorter.finish()? {
+                let columns = columns?;
+                done += columns[0].len();
+                sink.write(columns, done as f64 / rows).await?;
             }
-            self.write_in_order(sample, outputs.for_calendar(calendars.pop())).await?;
         }
 
         let outputs = outputs.finish().await?;
@@ -151,27 +195,29 @@ impl Job {
             return Err(failed("the new files do not have as many rows as were to stay"));
         }
         let changes = if let Some(changes) = changes { changes.finish().await? } else { Vec::new() };
-        Ok(Replacement { inputs: self.inputs, outputs, changes, deleted_rows, ..Replacement::default() })
+        Ok(Replacement { inputs: self.inputs, outputs, changes, deleted_rows, layout: self.layout, revived: false })
+    }
+}
+
+/// Early dates of different calendars cannot share a file, so they are sorted apart.
+struct Sorters {
+    room: usize,
+    all: Vec<(Option<Calendar>, Sorter)>,
+}
+
+impl Sorters {
+    fn new(room: usize) -> Self {
+        Self { room, all: Vec::new() }
     }
 
-    /// The inputs are read once more for each slice.
-    async fn write_in_order(&self, sample: Sample, sink: &mut Sink) -> Result<()> {
-        let (curve, starts) = sample.finish(SLICE_BYTES.min(8 * self.target));
-        let mut written = 0;
-        for (index, start) in starts.iter().enumerate() {
-            let is_inside = |key| key >= *start && starts.get(index + 1).is_none_or(|end| key < *end);
-            let (mut feed, mut slice, mut first) = (self.feed(), Slice::default(), 0);
-            while let Some(batch) = feed.next().await? {
-                let columns: Vec<ArrayRef> =
-                    select(&batch.columns[..self.reading.shape.written_columns()], self.staying(&batch))?;
-                let keys = curve.keys(&columns, first)?;
-                first += keys.len() as u64;
-                let (inside, number) = (keys.iter().map(|key| is_inside(*key)).collect(), slice.batches.len());
-                slice.batches.push(select(&columns, inside)?);
-                slice.keys.extend(keys.into_iter().filter(|key| is_inside(*key)).zip((0..).map(|row| (number, row))));
-            }
-            curve.write(slice, sink, self.reading.batch_bytes, &mut written).await?;
-        }
-        Ok(())
+    fn of(&mut self, calendar: Option<Calendar>) -> &mut Sorter {
+        let fits = |(own, _): &(Option<Calendar>, _)| calendar.is_none() || own.is_none() || *own == calendar;
+        let position = self.all.iter().position(fits).unwrap_or_else(|| {
+            self.all.push((None, Sorter::new(self.room)));
+            self.all.len() - 1
+        });
+        let (own, sorter) = &mut self.all[position];
+        *own = own.take().or(calendar);
+        sorter
     }
 }

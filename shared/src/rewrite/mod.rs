@@ -5,34 +5,43 @@
 mod calendar;
 mod cells;
 mod conform;
+mod curve;
+mod encoding;
 mod feed;
 mod filter;
 mod groups;
 mod job;
+pub(crate) mod ledger;
 mod masks;
 mod metrics;
 mod naming;
-pub(crate) mod outside;
+pub(crate) mod order;
 mod pass;
 mod rows;
 mod shape;
 mod sink;
+mod sorter;
 mod step;
 mod table;
 pub(crate) mod text_dates;
-mod zorder;
 
-pub(crate) use self::cells::{Cells, Scalar};
+pub(crate) use self::cells::{Cells, Scalar, from_big_endian, to_big_endian};
+pub(crate) use self::encoding::{Encoding, codec};
 pub(crate) use self::feed::{Batch, Feed};
-pub(crate) use self::filter::{Filter, Wanted};
+pub(crate) use self::filter::{Filter, RowTest, aged_rows};
 pub(crate) use self::job::{Budget, Job};
 pub(crate) use self::masks::{Mask, referenced_files};
 pub(crate) use self::metrics::Leaf;
-pub(crate) use self::pass::{Goal, Progress, Rewrite};
+pub(crate) use self::order::{Layout, LayoutOrigin};
+pub(crate) use self::pass::{Goal, Progress, Rewrite, protection_of};
 pub(crate) use self::rows::Reading;
-pub(crate) use self::shape::{ALIASES, DEFAULT, LOGICAL, Shape, UUID, field, field_id, with_fact};
+pub(crate) use self::shape::{
+    ALIASES, DEFAULT, LOGICAL, Shape, UUID, VARIANT, field, field_id, variant_type, with_fact,
+};
 pub use self::step::run;
-pub(crate) use self::table::{Input, Output, Purpose, Replacement, Rewound, Rewritable, Search, Since, open};
+pub(crate) use self::table::{
+    Input, Output, PartitionValue, Purpose, Replacement, Rewound, Rewritable, Search, Since, open,
+};
 
 fn failed(error: impl std::fmt::Display) -> crate::Error {
     crate::Error::Failed(format!("a rewrite went wrong: {error}"))

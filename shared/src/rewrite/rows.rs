@@ -6,16 +6,18 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, NullArray, RecordBatch, StringArray};
-use arrow_schema::FieldRef;
+use arrow_schema::{FieldRef, Fields};
 use futures::StreamExt;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::async_reader::ParquetRecordBatchStream;
+use parquet::basic::Type;
 
 use super::calendar::{Calendar, has_early_time};
-use super::conform::{absent, conform};
+use super::conform::{absent, conform, from_partition};
 use super::naming::{Found, find_columns};
+use super::shape::carried;
 use super::{Input, Shape, field_id};
-use crate::storage::{ParquetFile, Storage, locate};
+use crate::storage::{ParquetFile, Storage, Text, locate};
 use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
 
@@ -40,7 +42,10 @@ pub struct Rows {
     batches: ParquetRecordBatchStream<ParquetFile>,
     /// For each of the shape's fields that is needed, where a batch has it.
     positions: Vec<Option<usize>>,
-    calendar: Calendar,
+    /// The shape's fields, with text as bytes.
+    fields: Fields,
+    /// For each column of a batch.
+    calendars: Vec<Calendar>,
     /// The file's calendar, if the last batch has dates that it makes a difference to.
     pub early_dates: Option<Calendar>,
     pub total: u64,
@@ -58,9 +63,9 @@ impl Reading {
             return refuse(flaw);
         }
         let tail = if input.size <= SMALL_FILE && self.only.is_none() { input.size } else { FOOTER };
-        let builder = ParquetFile::with_tail(self.storage.clone(), locate(&input.uri)?, input.size, tail).await?;
+        let builder =
+            ParquetFile::with_tail(self.storage.clone(), locate(&input.uri)?, input.size, tail, Text::AsBytes).await?;
         let footer = builder.metadata().file_metadata();
-        let calendar = Calendar::of(footer);
         let total = footer.num_rows().unsigned_abs();
         if let Some(recorded) = input.rows.filter(|recorded| *recorded != total) {
             return Err(Error::unreadable(
@@ -69,8 +74,9 @@ impl Reading {
             ));
         }
 
-        let (fields, stored) = (&self.shape.fields, builder.schema().fields());
-        let found = find_columns(fields, stored, &self.shape);
+        let (fields, stored): (Fields, _) =
+            (self.shape.fields.iter().map(carried).collect(), builder.schema().fields());
+        let found = find_columns(&fields, stored, &self.shape);
         if !found.iter().any(|found| matches!(found, Found::At(_))) {
             return refuse("a file with no column that an id or a name mapping ties to the table");
         }
@@ -84,17 +90,23 @@ impl Reading {
             _ if !self.needs(column) => Ok(None),
             // Row ids and partition values are rightly absent from a file.
             Found::Perhaps(_) if column >= self.shape.data_columns => Ok(None),
+            Found::Perhaps(_) if input.partition_value(&fields[column]).is_some() => Ok(None),
             found => found.position(&fields[column]),
         };
         let found = found.iter().enumerate().map(position).collect::<Result<Vec<_>, _>>()?;
         let roots = Vec::from_iter(found.iter().flatten().copied().collect::<BTreeSet<_>>());
         let positions = found.iter().map(|root| roots.binary_search(root.as_ref()?).ok()).collect();
+        let schema = builder.parquet_schema();
+        let is_int96 = |leaf: &usize| schema.column(*leaf).physical_type() == Type::INT96;
+        let int96: Vec<_> =
+            (0..schema.num_columns()).filter(is_int96).map(|leaf| schema.get_column_root_idx(leaf)).collect();
+        let calendars = roots.iter().map(|root| Calendar::of(footer, int96.contains(root))).collect();
         let projection = ProjectionMask::roots(builder.parquet_schema(), roots);
         let raw: u64 = builder.metadata().row_groups().iter().map(|group| group.total_byte_size().unsigned_abs()).sum();
         let rows = (self.batch_bytes / (raw / total.max(1)).max(1)).clamp(1, MOST_ROWS);
         let batches = builder.with_projection(projection).with_batch_size(rows as usize).build();
         let batches = batches.map_err(|error| Error::unreadable(&input.uri, error))?;
-        Ok(Rows { reading: self, input, batches, positions, calendar, early_dates: None, total, read: 0 })
+        Ok(Rows { reading: self, input, batches, positions, fields, calendars, early_dates: None, total, read: 0 })
     }
 }
 
@@ -106,13 +118,15 @@ impl Rows {
             let whole = (self.read == self.total).then_some(None);
             return whole.ok_or_else(|| Error::unreadable(&self.input.uri, "it has fewer rows than its footer says"));
         };
-        let matters = self.calendar == Calendar::Legacy || self.reading.shape.footer_tells_calendar;
-        self.early_dates = (matters && batch.columns().iter().any(has_early_time)).then_some(self.calendar);
-        if self.early_dates == Some(Calendar::Legacy) {
-            let what = format!(
-                "a file with dates before 1582 or times before 1900 in Spark's legacy calendar ({})",
-                self.input.uri
-            );
+        let matters =
+            |calendar: &Calendar| matches!(calendar, Calendar::Legacy(_)) || self.reading.shape.footer_tells_calendar;
+        let early =
+            self.calendars.iter().zip(batch.columns()).filter(|(own, column)| matters(own) && has_early_time(column));
+        let mut early = early.map(|(calendar, _)| calendar);
+        self.early_dates = early.next().cloned();
+        if early.any(|other| Some(other) != self.early_dates.as_ref()) {
+            let what =
+                format!("a file with dates before 1582 and times before 1900 in two calendars ({})", self.input.uri);
             return Err(Refusal::NotRewritable(what).into());
         }
         let columns =
@@ -123,7 +137,7 @@ impl Rows {
 
     fn column(&self, batch: &RecordBatch, column: usize) -> Result<ArrayRef> {
         let (shape, input, rows) = (&self.reading.shape, &self.input, batch.num_rows());
-        let field = &shape.fields[column];
+        let field = &self.fields[column];
         if !self.reading.needs(column) {
             return Ok(Arc::new(NullArray::new(rows)));
         }
@@ -132,6 +146,7 @@ impl Rows {
         }
         let array = match self.positions[column] {
             Some(index) => conform(batch.column(index), field, shape)?,
+            None if let Some(value) = input.partition_value(field) => from_partition(value, field, rows)?,
             None => absent(field, rows)?,
         };
         if !(shape.data_columns..shape.written_columns()).contains(&column) {

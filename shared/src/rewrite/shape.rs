@@ -1,10 +1,12 @@
 //! A table's current columns, as every file is read and written.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, Fields};
+use arrow_schema::{DataType, Field, FieldRef, Fields};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
+use super::Encoding;
 use crate::sweep::refusal::Refusal;
 
 /// The name that people know a column by, where files have another.
@@ -15,6 +17,10 @@ pub const ALIASES: &str = "aliases";
 pub const UUID: &str = "uuid";
 /// What a column holds in files from before it was added.
 pub const DEFAULT: &str = "default";
+/// Present if a column's struct is how a variant is stored.
+pub const VARIANT: &str = "variant";
+/// Present if a column's bytes are text.
+pub(super) const TEXT: &str = "text";
 
 #[derive(Clone, Debug, Default)]
 pub struct Shape {
@@ -28,6 +34,7 @@ pub struct Shape {
     pub mapped_names: HashSet<String>,
     /// Whether Spark goes by a file's footer to tell the calendar of its early dates.
     pub footer_tells_calendar: bool,
+    pub encoding: Encoding,
 }
 
 pub fn field(name: &str, kind: DataType, nullable: bool, id: Option<i64>) -> Field {
@@ -41,6 +48,23 @@ pub fn with_fact(mut field: Field, key: &str, value: Option<String>) -> Field {
 
 pub fn field_id(field: &Field) -> Option<i64> {
     field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
+}
+
+/// A variant that is not shredded.
+pub fn variant_type() -> DataType {
+    DataType::Struct(["metadata", "value"].map(|name| Field::new(name, DataType::Binary, false)).into_iter().collect())
+}
+
+/// Text is carried as bytes: that copies one that is no UTF-8 as it is, and spares checking the others.
+pub(super) fn carried(field: &FieldRef) -> FieldRef {
+    let own = field.as_ref().clone();
+    Arc::new(match field.data_type() {
+        DataType::Utf8 => with_fact(own.with_data_type(DataType::Binary), TEXT, Some(String::new())),
+        DataType::Struct(fields) => own.with_data_type(DataType::Struct(fields.iter().map(carried).collect())),
+        DataType::List(item) => own.with_data_type(DataType::List(carried(item))),
+        DataType::Map(entry, sorted) => own.with_data_type(DataType::Map(carried(entry), *sorted)),
+        _ => return field.clone(),
+    })
 }
 
 fn inner(field: &Field) -> Option<&Fields> {
@@ -75,6 +99,24 @@ impl Shape {
     /// The positions that lead to a column. Dots lead into structs.
     pub fn path(&self, name: &str) -> Result<Vec<usize>, Refusal> {
         find(&self.fields, name).ok_or_else(|| Refusal::Forbidden(format!("it has no column `{name}`")))
+    }
+
+    /// `path` must be one of this shape's.
+    pub fn field(&self, path: &[usize]) -> &Field {
+        path[1..]
+            .iter()
+            .fold(&self.fields[path[0]], |outer, index| inner(outer).map_or(outer, |fields| &fields[*index]))
+    }
+
+    /// [`Shape::path`] by the names that files have.
+    pub fn stored_path(&self, names: &[&str]) -> Option<Vec<usize>> {
+        let mut fields = Some(&self.fields);
+        let step = |name: &&str| {
+            let (index, field) = fields?.find(name)?;
+            fields = inner(field);
+            Some(index)
+        };
+        names.iter().map(step).collect()
     }
 
     pub fn path_of_id(&self, id: i64) -> Option<Vec<usize>> {

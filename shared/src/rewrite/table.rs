@@ -3,15 +3,17 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use arrow_schema::Field;
 use async_trait::async_trait;
 
-use super::{Leaf, Mask, Shape};
+use super::{Layout, Leaf, Mask, Shape, field_id};
 use crate::Result;
 use crate::catalog::{Kind, Table};
 use crate::context::Context;
 use crate::dating::{Dated, Question, Reader};
 use crate::formats::delta::DeltaRewrite;
 use crate::formats::iceberg::IcebergRewrite;
+use crate::report::RewriteReport;
 use crate::storage::Location;
 use crate::sweep::drops::Origin;
 use crate::sweep::guard::Approved;
@@ -30,14 +32,33 @@ pub struct Input {
     pub constants: Vec<(String, Option<String>)>,
     /// The ids of columns that would not be null if the file lacked them.
     pub must_have: Vec<i64>,
+    /// By a column's id, what its partition says of it. Files migrated from Hive do not repeat that.
+    pub partition_values: Vec<(i64, PartitionValue)>,
     pub first_row_id: Option<i64>,
     /// The commit that its rows date from.
     pub row_version: Option<i64>,
     pub answers: Vec<Dated>,
-    /// The columns that we have put it in Z-order of.
-    pub ordered_by: Option<String>,
+    /// The [`Layout::mark`] of the order that its rows are known to be in.
+    pub ordered_by: Option<u32>,
+    /// Another engine has clustered it, and only that engine may do so again.
+    pub is_clustered: bool,
+    pub modified_ms: i64,
     /// What keeps us from rewriting it faithfully.
     pub flaw: Option<&'static str>,
+}
+
+#[derive(Clone, Debug)]
+pub enum PartitionValue {
+    Null,
+    Number(i64),
+    /// As Avro has it.
+    Bytes(Vec<u8>),
+}
+
+impl Input {
+    pub(super) fn partition_value(&self, field: &Field) -> Option<&PartitionValue> {
+        self.partition_values.iter().find(|(id, _)| Some(*id) == field_id(field)).map(|(_, value)| value)
+    }
 }
 
 #[derive(Debug)]
@@ -57,7 +78,7 @@ pub struct Replacement {
     /// The deleted rows, for a change feed.
     pub changes: Vec<Output>,
     pub deleted_rows: u64,
-    pub ordered_by: Option<String>,
+    pub layout: Option<Arc<Layout>>,
     /// For an undo: the inputs themselves return.
     pub revived: bool,
 }
@@ -134,8 +155,11 @@ pub trait Rewritable {
     /// The folders for the files that replace `input`, and for its change feed if the table has one.
     fn folders(&self, input: &Input) -> (String, Option<String>);
 
-    /// Whether Z-order is of use to the table's readers.
-    fn takes_zorder(&self) -> bool;
+    /// The order that the table itself asks for its rows to be in. It follows a call for inputs.
+    fn layout(&self, shape: &Shape) -> Result<Option<Layout>>;
+
+    /// Keeps the table's metadata small. Without an approval, it only says what it would do.
+    async fn tidy(&mut self, ctx: &Context, approved: Option<&Approved>) -> Result<RewriteReport>;
 
     /// `None` if another writer has touched an input or the schema, and nothing was changed. An undo also loses to
     /// a writer that has removed any file, or added one that the first question does not find recent.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::job::Probe;
-use super::{Filter, Input, Job, Rewritable};
+use super::{Input, Job, Rewritable, aged_rows};
 use crate::catalog::Table;
 use crate::clock::{Deadline, Step};
 use crate::context::Context;
@@ -83,7 +83,7 @@ impl TextDates {
         deadline: Deadline,
     ) -> Result<Step> {
         let shape = Arc::new(table.shape()?);
-        let filter = Some(Arc::new(Filter::aged(table, &shape, question)?));
+        let filter = Some(aged_rows(table, &shape, question)?);
         let mut left = due.len();
         let started = due.into_iter().enumerate().take_while(|(index, _)| *index == 0 || !deadline.passed());
         let probe = |(_, input): (usize, Input)| {

@@ -11,13 +11,18 @@ fn unmatched<'a>(patterns: &'a [Pattern], tables: &'a [Table]) -> impl Iterator<
 }
 
 /// `tables` are all of the catalog's and the policy's paths, whatever the run is narrowed to.
-pub fn warnings(policy: &Policy, tables: &[Table]) -> Vec<String> {
+pub fn idle_holds(policy: &Policy, tables: &[Table]) -> Vec<String> {
     let mut warnings = Vec::new();
     for hold in &policy.holds {
         let idle = unmatched(&hold.tables, tables);
         warnings
             .extend(idle.map(|pattern| format!("the hold `{}` names `{pattern}`, which matches no table", hold.name)));
     }
+    warnings
+}
+
+pub fn warnings(policy: &Policy, tables: &[Table]) -> Vec<String> {
+    let mut warnings = idle_holds(policy, tables);
     for rule in &policy.rules {
         let idle: Vec<_> = unmatched(&rule.tables, tables).collect();
         warnings.extend(

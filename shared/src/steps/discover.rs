@@ -7,6 +7,7 @@ use super::stage::{Stage, Target};
 use crate::archive::Tagged;
 use crate::catalog::{Catalog, Inventory, Kind, Table};
 use crate::context::Context;
+use crate::erasure::Request;
 use crate::formats::delta::is_delta;
 use crate::policy::{CatalogChoice, Pattern, Policy};
 use crate::report::{Ignored, RunReport, Status, TableReport};
@@ -76,15 +77,19 @@ pub async fn for_run(ctx: &Context, selection: &Selection) -> Result<Discovery> 
             .collect();
         report.ignored.clear();
     }
-    let requested = ctx.erasures.iter().filter(|_| ctx.review.is_off()).flat_map(|request| &request.summary.tables);
-    for table in requested.filter(|table| selection.covers(&table.name)) {
+    let is_touched = |request: &&Request| request.summary.tables.iter().any(|table| selection.covers(&table.name));
+    let requests = ctx.erasures.iter().filter(|_| ctx.review.is_off()).filter(is_touched);
+    for table in requests.flat_map(|request| &request.summary.tables) {
         report.ignored.retain(|ignored| ignored.name != table.name);
         match targets.iter_mut().find(|target| target.table.name == table.name) {
             Some(Target { stages, .. }) => {
                 *stages =
                     Stage::ALL.into_iter().filter(|stage| *stage == Stage::Rewrite || stages.contains(stage)).collect()
             }
-            None => targets.push(Target { table: table.clone(), stages: vec![Stage::Rewrite] }),
+            None => {
+                let table = Table { only_scanned: !selection.covers(&table.name), ..table.clone() };
+                targets.push(Target { table, stages: vec![Stage::Rewrite] });
+            }
         }
     }
     Ok(Discovery { targets, neighbours, report })

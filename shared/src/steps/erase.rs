@@ -3,61 +3,150 @@
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
+use roaring::RoaringBitmap;
 
+use super::advice;
 use super::discover::{Selection, inventory, missing, neighbours};
 use super::local::{Watcher, announce, conclude};
 use super::stage::Task;
-use crate::catalog::Kind;
+use crate::catalog::{Kind, Table};
 use crate::clock::{self, Deadline};
 use crate::context::Context;
-use crate::erasure::{self, Identifier, Mode, Request, Summary, check_fit, standing_of};
-use crate::policy::Engine;
+use crate::erasure::{self, Binding, Identifier, Mode, Opened, Request, Sheet, Summary, is_same_name, standing_of};
+use crate::policy::{Engine, Pattern};
 use crate::report::{ErasureState, RunReport, TableReport};
 use crate::state::State;
 use crate::{Error, Result};
 
-/// Finds the tables and checks the identifiers against each, before anything is stored or changed. An open request
-/// that asks the same is taken up again.
-pub async fn prepare(
-    ctx: Context,
-    selection: &Selection,
-    column: &str,
-    identifiers: Vec<Identifier>,
-) -> Result<(Context, Request)> {
+/// What a person has asked for.
+pub struct Asked {
+    pub selection: Selection,
+    /// The key's columns.
+    pub columns: Vec<String>,
+    /// What they are called in other tables. The last that matches counts.
+    pub columns_in: Vec<(Pattern, Vec<String>)>,
+    /// Columns of the file that rows are not to be checked against.
+    pub ignored: Vec<String>,
+    pub sheet: Sheet,
+}
+
+pub struct Prepared {
+    pub ctx: Context,
+    pub request: Request,
+    pub warnings: Vec<String>,
+}
+
+/// How a run of one request ended.
+pub struct Outcome {
+    pub report: RunReport,
+    /// The lines of the identifiers that no table has been seen to hold.
+    pub lines_not_found: Vec<usize>,
+}
+
+/// The context with every open request and every table's location, the selected tables, and warnings.
+async fn survey(ctx: Context, selection: &Selection) -> Result<(Context, Vec<Table>, Vec<String>)> {
     let (inventory, unusable) = inventory(&ctx.policy, &*ctx.storage, ctx.catalog.as_deref(), selection).await?;
-    if let Some(TableReport { name, reason, .. }) =
-        missing(&ctx.policy, &inventory, selection).into_iter().chain(unusable).next()
-    {
+    let troubles = missing(&ctx.policy, &inventory, selection).into_iter().chain(unusable);
+    if let Some(TableReport { name, reason, .. }) = troubles.into_iter().find(|_| !selection.0.is_empty()) {
         return Err(Error::Usage(format!("{name}: {}", reason.unwrap_or_default())));
     }
+    let warnings = advice::idle_holds(&ctx.policy, &inventory.tables);
     let ctx = erasure::attach(Context { neighbours: Arc::new(neighbours(&ctx.policy, &inventory)), ..ctx }).await?;
     let mut tables = inventory.tables;
     tables.retain(|table| selection.covers(&table.name) && !matches!(table.kind, Kind::View | Kind::ResourceLink));
+    Ok((erasure::follow_renames(ctx, false).await?, tables, warnings))
+}
+
+impl Asked {
+    async fn bind(&self, ctx: &Context, table: &Table) -> Result<Binding> {
+        let own = self.columns_in.iter().rfind(|(tables, _)| tables.matches(&table.name));
+        let keys = own.map_or(&self.columns, |(_, names)| names);
+        if keys.len() != self.columns.len() {
+            return Err(Error::Usage(format!(
+                "--column-in must name as many columns for {} as --column does",
+                table.name
+            )));
+        }
+        let opened = match Opened::open(ctx, table).await {
+            // The erasure will name this obstacle. Until it is gone, the table's columns go by their names.
+            Err(Error::Skipped(_) | Error::Refused(_)) if own.is_none() && self.sheet.other_columns.is_empty() => {
+                return Ok(Binding { asked_as: table.name.clone(), ..Binding::default() });
+            }
+            opened => opened?,
+        };
+        let mut binding = opened.bind(&table.name, keys, &self.sheet.other_columns)?;
+        for (column, header) in binding.columns[keys.len()..].iter_mut().zip(&self.sheet.other_columns) {
+            column.take_if(|_| self.ignored.iter().any(|name| is_same_name(header, name)));
+        }
+        for (part, column) in binding.columns[..keys.len()].iter().flatten().enumerate() {
+            if let Some(Identifier { line, .. }) =
+                self.sheet.identifiers.iter().find(|own| !column.kind.fits(own.part(part)))
+            {
+                let (name, kind) = (&column.name, column.kind.describe());
+                return Err(Error::Usage(format!(
+                    "line {line} of the values does not fit `{name}` of {}, which is {kind}",
+                    table.name
+                )));
+            }
+        }
+        Ok(binding)
+    }
+}
+
+/// Of the file's other columns, only those that some table has are kept with the request.
+fn keep_used_parts(width: usize, bindings: &mut [Binding], identifiers: &mut [Identifier]) {
+    let parts = bindings.iter().map(|binding| binding.columns.len()).max().unwrap_or(0).max(width);
+    let is_bound = |part: usize| bindings.iter().any(|binding| binding.columns.get(part).is_some_and(Option::is_some));
+    let used: Vec<_> = (0..parts).map(|part| part < width || is_bound(part)).collect();
+    for binding in bindings {
+        let mut used = used.iter();
+        binding.columns.retain(|_| used.next() == Some(&true));
+    }
+    for identifier in identifiers {
+        let mut used = used.iter().skip(1);
+        identifier.rest.retain(|_| used.next() == Some(&true));
+    }
+}
+
+/// Finds the tables and checks the identifiers against each, before anything is stored or changed. An open request
+/// that asks the same is taken up again.
+pub async fn prepare(ctx: Context, asked: Asked) -> Result<Prepared> {
+    let (ctx, tables, warnings) = survey(ctx, &asked.selection).await?;
     if tables.is_empty() {
         return Err(Error::Usage("no table matches".into()));
     }
-    let (request, mut open) = (Request::new(column, tables, identifiers), Vec::clone(&ctx.erasures));
-    for table in &request.summary.tables {
-        // Any other trouble is the table's own, and the erasure will report it.
-        if let Err(error @ Error::Usage(_)) = check_fit(&ctx, table, &request).await {
-            return Err(error);
-        }
+    if let Some((idle, _)) =
+        asked.columns_in.iter().find(|(own, _)| !tables.iter().any(|table| own.matches(&table.name)))
+    {
+        return Err(Error::Usage(format!("--column-in names `{idle}`, which matches none of the tables")));
     }
+    let mut bindings = Vec::new();
+    for table in &tables {
+        bindings.push(asked.bind(&ctx, table).await?);
+    }
+    let mut identifiers = asked.sheet.identifiers;
+    keep_used_parts(asked.columns.len(), &mut bindings, &mut identifiers);
+    let (request, mut open) = (Request::new(&asked.columns, tables, bindings, identifiers), Vec::clone(&ctx.erasures));
     let earlier = open.iter().find(|other| other.asks_the_same(&request)).cloned();
     open.extend(earlier.is_none().then(|| request.clone()));
-    Ok((ctx.with_erasures(open), earlier.unwrap_or(request)))
+    Ok(Prepared { ctx: ctx.with_erasures(open), request: earlier.unwrap_or(request), warnings })
+}
+
+/// [`prepare`] for a request that is stored.
+pub async fn take_up(ctx: Context, id: &str) -> Result<Prepared> {
+    Summary::require(&ctx.state, id).await?;
+    let (ctx, _, warnings) = survey(ctx, &Selection::default()).await?;
+    let request = ctx.erasures.iter().find(|request| request.summary.id == id).cloned();
+    let request = request.ok_or_else(|| Error::Usage(format!("the erasure {id} is complete or cancelled")))?;
+    Ok(Prepared { ctx, request, warnings })
 }
 
 /// Takes a stored request as far as it goes now. In a dry run it need not be stored.
-pub fn run<'a>(
-    ctx: &'a Context,
-    request: &'a Request,
-    mode: Mode,
-    watcher: &'a dyn Watcher,
-) -> LocalBoxFuture<'a, RunReport> {
+pub fn run<'a>(prepared: &'a Prepared, mode: Mode, watcher: &'a dyn Watcher) -> LocalBoxFuture<'a, Outcome> {
+    let Prepared { ctx, request, warnings } = prepared;
     let work = async move |started| {
         announce(ctx, started).await?;
-        let mut report = RunReport::default();
+        let mut report = RunReport { warnings: warnings.clone(), ..RunReport::default() };
         watcher.found(request.summary.tables.len());
         for table in &request.summary.tables {
             watcher.began(&table.name);
@@ -73,7 +162,15 @@ pub fn run<'a>(
     };
     Box::pin(async move {
         let started = clock::now();
-        conclude(ctx, started, work(started).await).await
+        let result: Result<RunReport> = work(started).await;
+        let erasures: Vec<_> =
+            result.iter().flat_map(|report| &report.tables).flat_map(|table| &table.erasures).collect();
+        let found = erasures.iter().fold(RoaringBitmap::new(), |all, own| all | &own.found);
+        let is_scanned = erasures.iter().filter(|own| own.scanned.is_some()).count() == request.summary.tables.len();
+        let missing =
+            request.people.identifiers.iter().zip(0..).filter(|(_, person)| is_scanned && !found.contains(*person));
+        let lines_not_found = missing.map(|(identifier, _)| identifier.line).collect();
+        Outcome { lines_not_found, report: conclude(ctx, started, result).await }
     })
 }
 
@@ -85,8 +182,9 @@ pub async fn status(state: &State, request: &Summary) -> Result<Vec<TableReport>
         .collect())
 }
 
-pub fn is_complete(tables: &[TableReport]) -> bool {
-    tables
-        .iter()
-        .all(|table| !table.erasures.is_empty() && table.erasures.iter().all(|own| own.state == ErasureState::Complete))
+/// Whether no table has anything left to do for any request.
+pub fn is_settled(tables: &[TableReport]) -> bool {
+    let is_settled =
+        |own: &crate::report::ErasureReport| matches!(own.state, ErasureState::Complete | ErasureState::Cancelled);
+    tables.iter().all(|table| !table.erasures.is_empty() && table.erasures.iter().all(is_settled))
 }

@@ -12,7 +12,7 @@ use super::deployed::{Deployment, Run, follow, neighbours_key, parse_event};
 use super::discover::{Discovery, Selection, for_run};
 use super::heavy::Heavy;
 use super::stage::{Stage, Target};
-use crate::erasure::attach;
+use crate::erasure::{attach, follow_renames};
 use crate::policy::Pattern;
 use crate::report::Cost;
 use crate::state::{State, digest, encode, run_id, run_key};
@@ -92,7 +92,9 @@ pub async fn list_tables(deployment: &Deployment, event: Value) -> Result<Value>
     if !claim(state, &input, &event.execution).await? {
         return Ok(json!({"duplicate": true, "run": null, "first": null, "items": null}));
     }
-    let ctx = follow(attach(deployment.fresh_context().await?).await?, input.plan.as_deref()).await?;
+    let dry_run = deployment.dry_run || input.dry_run;
+    let ctx = follow_renames(attach(deployment.fresh_context().await?).await?, !dry_run).await?;
+    let ctx = follow(ctx, input.plan.as_deref()).await?;
     let Discovery { targets, neighbours, mut report } = for_run(&ctx, &selection).await?;
     let batches = split(targets, event.mode, &Heavy::load(state).await?)?;
     let saves = batches.iter().enumerate().map(|(index, targets)| {
@@ -106,7 +108,6 @@ pub async fn list_tables(deployment: &Deployment, event: Value) -> Result<Value>
     state.save(&neighbours_key(&run), &neighbours).await?;
     let per_batch = BATCH_TRANSITIONS + if event.mode == Mode::Concurrent { CHILD_TRANSITIONS } else { 0 };
     report.cost = Cost::of_invocation(began, RUN_TRANSITIONS + per_batch * batches.len() as u64);
-    let dry_run = deployment.dry_run || input.dry_run;
     state
         .save(
             &run_key(&run),

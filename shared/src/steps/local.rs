@@ -97,7 +97,8 @@ fn run_boxed<'a>(ctx: &'a Context, options: &'a Options, watcher: &'a dyn Watche
     Box::pin(async move {
         let started = clock::now();
         // What a plan has learnt of the other tables is out of date by the time that somebody has agreed to it.
-        match erasure::attach(Context { sharing: Arc::default(), ..ctx.clone() }).await {
+        let fresh = Context { sharing: Arc::default(), ..ctx.clone() };
+        match async { erasure::follow_renames(erasure::attach(fresh).await?, !ctx.dry_run).await }.await {
             Ok(ctx) => conclude(&ctx, started, sweep(&ctx, options, watcher, started).await).await,
             Err(error) => conclude(ctx, started, Err(error)).await,
         }
@@ -118,7 +119,8 @@ pub(crate) async fn conclude(ctx: &Context, started: Timestamp, result: Result<R
     let mut report =
         result.unwrap_or_else(|error| RunReport { error: Some(error.to_string()), ..RunReport::default() });
     if !ctx.dry_run
-        && let Err(error) = erasure::settle(&ctx.state, &ctx.erasure_ids()).await
+        && let Err(error) =
+            erasure::settle(&ctx.state, &ctx.run, &ctx.erasure_ids(), &ctx.erasures, Deadline::NEVER).await
     {
         report.error.get_or_insert(error.to_string());
     }

@@ -12,6 +12,7 @@ use super::batch::{Batch, Cursor, batch_key, tables_in};
 use super::deployed::{Caught, Deployment, Run, parse_event};
 use super::heavy::Heavy;
 use super::stage::Stage;
+use crate::clock::Deadline;
 use crate::report::{Cost, RunReport, TableReport};
 use crate::state::{State, report_key, run_id, run_key};
 use crate::storage::Location;
@@ -35,7 +36,7 @@ pub struct Ending {
     pub summary: String,
 }
 
-pub async fn report_run(deployment: &Deployment, event: Value) -> Result<Ending> {
+pub async fn report_run(deployment: &Deployment, event: Value, deadline: Deadline) -> Result<Ending> {
     let began = Instant::now();
     let event: Event = parse_event("the event", event)?;
     let (state, id) = (&deployment.state, run_id(event.started, &event.execution));
@@ -62,7 +63,7 @@ pub async fn report_run(deployment: &Deployment, event: Value) -> Result<Ending>
         report.warnings.push(format!("the list of large tables was not brought up to date: {error}"));
     }
     if !run.dry_run
-        && let Err(error) = erasure::settle(state, &run.erasures).await
+        && let Err(error) = erasure::settle(state, &id, &run.erasures, &[], deadline).await
     {
         report.error.get_or_insert(error.to_string());
     }

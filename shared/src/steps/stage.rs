@@ -121,6 +121,7 @@ impl Task {
                 self.erased.extend(matches!(turn, Ok(Turn::Done)).then(|| request.summary.id.clone()));
                 turn.map(|_| Turn::Again)
             }
+            Stage::Rewrite if table.only_scanned => Ok(Turn::Done),
             Stage::Rewrite if !self.erased.is_empty() && !stage.applies(table, &ctx.policy.terms(table)) => {
                 Ok(Turn::Done)
             }

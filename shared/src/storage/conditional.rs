@@ -4,8 +4,9 @@ use async_trait::async_trait;
 use aws_sdk_s3::error::ProvideErrorMetadata;
 use bytes::Bytes;
 
-use super::Location;
 use super::s3::{S3, bucket};
+use super::s3_writes::Condition;
+use super::{Location, Protection};
 use crate::aws::describe;
 use crate::{Error, Result};
 
@@ -15,7 +16,13 @@ pub trait Conditional: Send + Sync {
     async fn get_with_etag(&self, at: &Location) -> Result<Option<(Bytes, String)>>;
 
     /// Writes if the object still has `etag` or, with none, does not exist. Answers with the new ETag if it did.
-    async fn put_if(&self, at: &Location, body: Bytes, etag: Option<&str>) -> Result<Option<String>>;
+    async fn put_if(
+        &self,
+        at: &Location,
+        body: Bytes,
+        etag: Option<&str>,
+        protection: &Protection,
+    ) -> Result<Option<String>>;
 }
 
 /// These do not wait for a turn among the other requests, so that a busy run still renews its leases in time.
@@ -32,14 +39,15 @@ impl Conditional for S3 {
         Ok(Some((body.into_bytes(), etag)))
     }
 
-    async fn put_if(&self, at: &Location, body: Bytes, etag: Option<&str>) -> Result<Option<String>> {
+    async fn put_if(
+        &self,
+        at: &Location,
+        body: Bytes,
+        etag: Option<&str>,
+        protection: &Protection,
+    ) -> Result<Option<String>> {
         let failed = |cause: String| Error::request(format!("write {at}"), cause);
-        let request = self.client().await.put_object().bucket(bucket(at)).key(at.key()).body(body.into());
-        let request = match etag {
-            Some(etag) => request.if_match(etag),
-            None => request.if_none_match("*"),
-        };
-        match request.send().await {
+        match self.put_object(at, body, protection, etag.map_or(Condition::Absent, Condition::Unchanged)).await {
             Ok(reply) => reply.e_tag.map(Some).ok_or_else(|| failed("the reply has no ETag".into())),
             Err(error) => match error.code() {
                 Some("PreconditionFailed" | "ConditionalRequestConflict" | "NoSuchKey") => Ok(None),

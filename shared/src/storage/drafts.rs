@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use tokio::task::spawn_blocking;
@@ -13,12 +14,41 @@ use crate::clock;
 const PREFIX: &str = ".lakesweep-";
 const SUFFIX: &str = ".tmp";
 
-pub(super) fn create(folder: &Path) -> io::Result<(PathBuf, File)> {
-    let path = folder.join(format!("{PREFIX}{}{SUFFIX}", clock::new_id()));
-    let file = File::create_new(&path)?;
-    // Where the file system has no locks, nobody else can take one either, and the draft is left alone.
-    file.lock().ok();
-    Ok((path, file))
+/// It is removed when it is dropped, unless it has been moved into place.
+pub(super) struct Draft {
+    path: PathBuf,
+    pub file: File,
+}
+
+impl Draft {
+    /// A draft of `target`. With a `mode`, no byte of it is ever readable by others.
+    pub fn of(target: &Path, mode: Option<u32>) -> io::Result<Self> {
+        let folder = target.parent().unwrap_or(target);
+        fs::create_dir_all(folder)?;
+        let path = folder.join(format!("{PREFIX}{}{SUFFIX}", clock::new_id()));
+        let file = File::options().write(true).create_new(true).mode(mode.unwrap_or(0o666)).open(&path)?;
+        // Where the file system has no locks, nobody else can take one either, and the draft is left alone.
+        file.lock().ok();
+        Ok(Self { path, file })
+    }
+
+    /// No reader sees half a file, even after a power cut. Without `overwrite`, answers `false` if one is there.
+    pub fn place(self, target: &Path, overwrite: bool) -> io::Result<bool> {
+        self.file.sync_data()?;
+        let placed = if overwrite { fs::rename(&self.path, target) } else { fs::hard_link(&self.path, target) };
+        drop(self);
+        match placed {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            other => other.and_then(|()| File::open(target.parent().unwrap_or(target))?.sync_all()).map(|()| true),
+        }
+    }
+}
+
+impl Drop for Draft {
+    #[allow(clippy::disallowed_methods)]
+    fn drop(&mut self) {
+        fs::remove_file(&self.path).ok();
+    }
 }
 
 /// Whether the name is a UUID between a dot and `.tmp`, with or without our prefix.
@@ -29,11 +59,11 @@ pub fn is_draft(key: &str) -> bool {
 }
 
 #[allow(clippy::disallowed_methods)]
-fn remove_below(top: PathBuf) {
+fn remove_below(top: PathBuf, prefix: &str) {
     let mut folders = vec![top];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let is_ours = entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX) && is_draft(name));
+            let is_ours = entry.file_name().to_str().is_some_and(|name| name.starts_with(prefix) && is_draft(name));
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 folders.push(entry.path());
             } else if is_ours && File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok()) {
@@ -46,9 +76,18 @@ fn remove_below(top: PathBuf) {
 /// Removes the drafts that killed runs left below `root`. They hold no data of a table's, so they are not journalled,
 /// and one that stays is no failure.
 pub async fn remove_drafts(root: &Location) {
+    remove_starting_with(root, PREFIX).await;
+}
+
+/// The same in a folder that only we write to, where a draft need not have our prefix.
+pub async fn remove_any_drafts(root: &Location) {
+    remove_starting_with(root, ".").await;
+}
+
+async fn remove_starting_with(root: &Location, prefix: &'static str) {
     if root.is_local() {
         let top = root.to_string().into();
-        spawn_blocking(move || remove_below(top)).await.ok();
+        spawn_blocking(move || remove_below(top, prefix)).await.ok();
     }
 }
 
@@ -61,12 +100,13 @@ mod tests {
         let top = tempfile::tempdir().unwrap();
         let folder = top.path().join("a/b");
         fs::create_dir_all(&folder).unwrap();
-        let (dead, _) = create(&folder).unwrap();
-        let (open, _writer) = create(&folder).unwrap();
+        let (writer, dead) = (Draft::of(&folder.join("f"), None).unwrap(), Draft::of(&folder.join("f"), None).unwrap());
+        dead.file.unlock().unwrap();
+        let (open, dead) = (writer.path.clone(), dead.path.clone());
         let foreign = folder.join(".part-0.tmp");
         fs::write(&foreign, "").unwrap();
 
-        remove_below(top.path().to_owned());
+        remove_below(top.path().to_owned(), PREFIX);
 
         assert_eq!([dead, open, foreign].map(|path| path.exists()), [false, true, true]);
     }

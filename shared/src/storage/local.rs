@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::os::unix::fs::DirEntryExt;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -12,7 +12,10 @@ use jiff::Timestamp;
 use rustix::fs::{AtFlags, unlinkat};
 use tokio::task::spawn_blocking;
 
-use super::{LARGEST_WHOLE, Location, Object, Page, Part, Removal, Storage, TOO_LARGE, Target, file_name};
+use super::drafts::Draft;
+use super::{
+    LARGEST_WHOLE, Location, Object, Page, Part, Protection, Removal, Storage, TOO_LARGE, Target, Upload, file_name,
+};
 use crate::{Error, Result, workers};
 
 pub struct Local;
@@ -80,22 +83,23 @@ fn remove_all(root: &Path, targets: &[Target]) -> Vec<Removal> {
     removals
 }
 
-/// Writes beside the target and then moves, so that no reader sees half a file, even after a power cut.
-#[allow(clippy::disallowed_methods)]
-fn write(path: &Path, body: &[u8], overwrite: bool) -> io::Result<bool> {
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    let (draft, mut file) = super::drafts::create(folder)?;
-    let placed = file
-        .write_all(body)
-        .and_then(|()| file.sync_data())
-        .and_then(|()| if overwrite { fs::rename(&draft, path) } else { fs::hard_link(&draft, path) });
-    if placed.is_err() || !overwrite {
-        optional(fs::remove_file(&draft))?;
+fn write(path: &Path, body: &[u8], overwrite: bool, mode: Option<u32>) -> io::Result<bool> {
+    let mut draft = Draft::of(path, mode)?;
+    draft.file.write_all(body)?;
+    draft.place(path, overwrite)
+}
+
+struct Growing(Draft, Location);
+
+#[async_trait]
+impl Upload for Growing {
+    async fn add(&mut self, part: Bytes) -> Result<()> {
+        self.0.file.write_all(&part).map_err(|error| Error::request(format!("write {}", self.1), error))
     }
-    match placed {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        other => other.and_then(|()| File::open(folder)?.sync_all()).map(|()| true),
+
+    async fn finish(self: Box<Self>) -> Result<()> {
+        let Self(draft, at) = *self;
+        draft.place(&path(&at), true).map(drop).map_err(|error| Error::request(format!("write {at}"), error))
     }
 }
 
@@ -147,8 +151,30 @@ impl Storage for Local {
     }
 
     async fn put(&self, at: &Location, body: Bytes, overwrite: bool) -> Result<bool> {
-        let path = path(at);
-        let written = spawn_blocking(move || write(&path, &body, overwrite)).await?;
+        self.put_protected(at, body, overwrite, &Protection::default()).await
+    }
+
+    async fn protection(&self, at: &Location) -> Result<Protection> {
+        let facts = optional(fs::metadata(path(at))).map_err(|error| Error::request(format!("read {at}"), error))?;
+        let mode = facts.map(|facts| facts.mode() & 0o666).filter(|mode| mode & 0o004 == 0);
+        Ok(Protection { mode, ..Protection::default() })
+    }
+
+    async fn begin_upload(&self, at: &Location, protection: &Protection) -> Result<Option<Box<dyn Upload>>> {
+        let draft =
+            Draft::of(&path(at), protection.mode).map_err(|error| Error::request(format!("write {at}"), error))?;
+        Ok(Some(Box::new(Growing(draft, at.clone()))))
+    }
+
+    async fn put_protected(
+        &self,
+        at: &Location,
+        body: Bytes,
+        overwrite: bool,
+        protection: &Protection,
+    ) -> Result<bool> {
+        let (path, mode) = (path(at), protection.mode);
+        let written = spawn_blocking(move || write(&path, &body, overwrite, mode)).await?;
         written.map_err(|error| Error::request(format!("write {at}"), error))
     }
 
@@ -178,7 +204,7 @@ mod tests {
     fn each_key_goes_from_its_own_folder() {
         let root = tempfile::tempdir().unwrap();
         for key in ["f", "a/f", "a/g", "a/b/f", "a/b/g", "c/f", "full/f"] {
-            write(&root.path().join(key), b"", true).unwrap();
+            write(&root.path().join(key), b"", true, None).unwrap();
         }
         let keys = ["a/f", "a/b/g", "missing/f", "f/f", "c/f", "c/", "a/absent", "full/", "full"];
 

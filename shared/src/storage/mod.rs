@@ -4,10 +4,13 @@ mod conditional;
 mod drafts;
 mod local;
 mod location;
+mod new_file;
 mod pace;
 mod parquet_file;
 mod past;
+mod protection;
 mod s3;
+mod s3_writes;
 mod tiers;
 mod versions;
 
@@ -20,12 +23,14 @@ use futures::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 
 pub use self::conditional::Conditional;
-pub(crate) use self::drafts::{is_draft, remove_drafts};
+pub(crate) use self::drafts::{is_draft, remove_any_drafts, remove_drafts};
 pub use self::location::{Location, file_name};
-pub use self::parquet_file::ParquetFile;
+pub use self::new_file::{NewFile, Upload};
+pub use self::parquet_file::{ParquetFile, Text};
 pub use self::past::Past;
+pub use self::protection::Protection;
 pub(crate) use self::s3::S3;
-pub use self::tiers::{Offline, Speed, Thaw, Tiers};
+pub use self::tiers::{Offline, Speed, Tags, Thaw, Tiers};
 pub use self::versions::{Marker, Version, VersionPage, Versions};
 use crate::clock::{Deadline, Step};
 use crate::policy::Class;
@@ -120,6 +125,21 @@ pub trait Storage: Send + Sync {
 
     /// Writes a whole object, or nothing. Without `overwrite`, answers `false` if it already exists.
     async fn put(&self, at: &Location, body: Bytes, overwrite: bool) -> Result<bool>;
+
+    /// How an object is protected. S3 shows its tags only to those who may read them.
+    async fn protection(&self, _at: &Location) -> Result<Protection> {
+        Ok(Protection::default())
+    }
+
+    /// [`Storage::put`] for an object that takes the place of a protected one.
+    async fn put_protected(&self, at: &Location, body: Bytes, overwrite: bool, _: &Protection) -> Result<bool> {
+        self.put(at, body, overwrite).await
+    }
+
+    /// `None` where an object can only be written whole. Use it through [`NewFile`].
+    async fn begin_upload(&self, _at: &Location, _: &Protection) -> Result<Option<Box<dyn Upload>>> {
+        Ok(None)
+    }
 
     async fn list(&self, root: &Location, part: Part) -> Result<Page>;
 
@@ -233,6 +253,24 @@ impl Storage for AnyStorage {
 
     async fn put(&self, at: &Location, body: Bytes, overwrite: bool) -> Result<bool> {
         self.of(at).put(at, body, overwrite).await
+    }
+
+    async fn protection(&self, at: &Location) -> Result<Protection> {
+        self.of(at).protection(at).await
+    }
+
+    async fn put_protected(
+        &self,
+        at: &Location,
+        body: Bytes,
+        overwrite: bool,
+        protection: &Protection,
+    ) -> Result<bool> {
+        self.of(at).put_protected(at, body, overwrite, protection).await
+    }
+
+    async fn begin_upload(&self, at: &Location, protection: &Protection) -> Result<Option<Box<dyn Upload>>> {
+        self.of(at).begin_upload(at, protection).await
     }
 
     async fn list(&self, root: &Location, part: Part) -> Result<Page> {

@@ -10,9 +10,10 @@ use futures::future::{BoxFuture, try_join_all};
 use parquet::arrow::ParquetRecordBatchStreamBuilder;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::AsyncFileReader;
-use parquet::basic::Type;
+use parquet::basic::{ConvertedType, Type};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::schema::types::{SchemaDescriptor, Type as Node, TypePtr};
 
 use super::{Location, Storage};
 use crate::{Error, Result};
@@ -25,6 +26,43 @@ pub struct ParquetFile {
     at: Location,
     size: u64,
     tail: Bytes,
+}
+
+/// How columns of text are read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Text {
+    AsUtf8,
+    /// Spark stores a string's bytes as they come, whether or not they are UTF-8.
+    AsBytes,
+}
+
+fn unannotated(kind: &TypePtr) -> Result<TypePtr, ParquetError> {
+    let facts = kind.get_basic_info();
+    Ok(match &**kind {
+        Node::GroupType { fields, .. } => {
+            let fields = fields.iter().map(unannotated).collect::<Result<_, _>>()?;
+            Arc::new(Node::GroupType { basic_info: facts.clone(), fields })
+        }
+        _ if matches!(facts.converted_type(), ConvertedType::UTF8 | ConvertedType::JSON | ConvertedType::ENUM) => {
+            let bytes =
+                Node::primitive_type_builder(facts.name(), Type::BYTE_ARRAY).with_repetition(facts.repetition());
+            Arc::new(bytes.with_id(facts.has_id().then(|| facts.id())).build()?)
+        }
+        _ => kind.clone(),
+    })
+}
+
+fn with_text_as_bytes(footer: ParquetMetaData) -> Result<ParquetMetaData, ParquetError> {
+    let file = footer.file_metadata();
+    let file = FileMetaData::new(
+        file.version(),
+        file.num_rows(),
+        file.created_by().map(str::to_owned),
+        file.key_value_metadata().cloned(),
+        Arc::new(SchemaDescriptor::new(unannotated(&file.schema_descr().root_schema_ptr())?)),
+        file.column_orders().cloned(),
+    );
+    Ok(ParquetMetaData::new(file, footer.into_builder().take_row_groups()))
 }
 
 /// `is_int96` answers for each leaf in turn.
@@ -43,7 +81,7 @@ impl ParquetFile {
     /// Arrow types follow from the Parquet schema alone, so they do not vary with the writer's hints.
     pub async fn open(storage: Arc<dyn Storage>, at: Location) -> Result<ParquetRecordBatchStreamBuilder<Self>> {
         let size = storage.size(&at).await?.ok_or_else(|| Error::unreadable(&at, "it does not exist"))?;
-        Self::with_tail(storage, at, size, TAIL_BYTES).await
+        Self::with_tail(storage, at, size, TAIL_BYTES, Text::AsUtf8).await
     }
 
     /// For a file of a known size, whose last `tail_bytes` are fetched at once. INT96 times are read as microseconds,
@@ -53,6 +91,7 @@ impl ParquetFile {
         at: Location,
         size: u64,
         tail_bytes: u64,
+        text: Text,
     ) -> Result<ParquetRecordBatchStreamBuilder<Self>> {
         let unreadable = |cause: &dyn std::fmt::Display| Error::unreadable(&at, cause);
         let tail = storage.get(&at, Some(size.saturating_sub(tail_bytes)..size.max(1))).await?;
@@ -60,17 +99,32 @@ impl ParquetFile {
         if tail.len() as u64 != size.min(tail_bytes) {
             return Err(unreadable(&"it is cut short"));
         }
-        let mut file = Self { storage, at: at.clone(), size, tail };
+        Self { storage, at, size, tail }.read_footer(text).await
+    }
+
+    /// For a file that has been read whole.
+    pub async fn in_memory(
+        storage: Arc<dyn Storage>,
+        at: Location,
+        bytes: Bytes,
+        text: Text,
+    ) -> Result<ParquetRecordBatchStreamBuilder<Self>> {
+        Self { storage, at, size: bytes.len() as u64, tail: bytes }.read_footer(text).await
+    }
+
+    async fn read_footer(self, text: Text) -> Result<ParquetRecordBatchStreamBuilder<Self>> {
+        let (at, size, mut file) = (self.at.clone(), self.size, self);
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let mut metadata = ArrowReaderMetadata::load_async(&mut file, options.clone())
-            .await
-            .map_err(|error| Error::of_parquet(&at, error))?;
+        let footer = ParquetMetaDataReader::new().load_and_finish(&mut file, size).await;
+        let footer = if text == Text::AsBytes { footer.and_then(with_text_as_bytes) } else { footer };
+        let metadata = footer.and_then(|footer| ArrowReaderMetadata::try_new(Arc::new(footer), options.clone()));
+        let mut metadata = metadata.map_err(|error| Error::of_parquet(&at, error))?;
         let mut is_int96 = metadata.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Type::INT96);
         let fields: Fields = metadata.schema().fields().iter().map(|field| in_micros(field, &mut is_int96)).collect();
         if fields != *metadata.schema().fields() {
             let options = options.with_schema(Arc::new(Schema::new(fields)));
             metadata = ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)
-                .map_err(|error| unreadable(&error))?;
+                .map_err(|error| Error::unreadable(&at, error))?;
         }
         Ok(ParquetRecordBatchStreamBuilder::new_with_metadata(file, metadata))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{Location, Page, Part, Removal, Storage, Target, Version};
+use super::{Location, Page, Part, Protection, Removal, Storage, Target, Upload, Version};
 use crate::Result;
 
 pub struct Past {
@@ -56,6 +56,28 @@ impl Storage for Past {
 
     async fn put(&self, at: &Location, body: Bytes, overwrite: bool) -> Result<bool> {
         self.storage.put(at, body, overwrite).await
+    }
+
+    async fn protection(&self, at: &Location) -> Result<Protection> {
+        let hidden = if self.storage.size(at).await?.is_none() { self.newest(at).await? } else { None };
+        match hidden.zip(self.storage.versions(at)) {
+            Some((version, versions)) => versions.protection_of_version(at, &version.id).await,
+            None => self.storage.protection(at).await,
+        }
+    }
+
+    async fn put_protected(
+        &self,
+        at: &Location,
+        body: Bytes,
+        overwrite: bool,
+        protection: &Protection,
+    ) -> Result<bool> {
+        self.storage.put_protected(at, body, overwrite, protection).await
+    }
+
+    async fn begin_upload(&self, at: &Location, protection: &Protection) -> Result<Option<Box<dyn Upload>>> {
+        self.storage.begin_upload(at, protection).await
     }
 
     async fn list(&self, root: &Location, part: Part) -> Result<Page> {

@@ -2,20 +2,24 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::time::Duration;
+use std::sync::Mutex;
 
 use async_trait::async_trait;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::ResponseChecksumValidation;
 use aws_sdk_s3::error::ProvideErrorMetadata;
 use aws_sdk_s3::types::{Delete, EncodingType, ExpirationStatus, LifecycleRule, ObjectIdentifier};
-use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use percent_encoding::percent_decode_str;
 use tokio::sync::OnceCell;
 
 use super::pace::Pace;
-use super::{LARGEST_WHOLE, Location, Object, Page, Part, Removal, Storage, TOO_LARGE, Target};
+use super::protection::Encryption;
+use super::s3_writes::Condition;
+use super::{
+    LARGEST_WHOLE, Location, Object, Page, Part, Protection, Removal, Storage, TOO_LARGE, Target, Upload, Versions,
+};
+use crate::aws::patience::{self, Patience};
 use crate::aws::{self, Meter, describe};
 use crate::policy::Class;
 use crate::{Error, Result};
@@ -24,6 +28,8 @@ use crate::{Error, Result};
 pub struct S3 {
     client: OnceCell<Client>,
     pub(super) pace: Pace,
+    /// The encryption that each bucket has turned out to demand.
+    pub(super) demands: Mutex<HashMap<String, Encryption>>,
 }
 
 impl S3 {
@@ -34,6 +40,9 @@ impl S3 {
             let config = aws_sdk_s3::config::Builder::from(shared)
                 .interceptor(Meter::S3)
                 .interceptor(self.pace.clone())
+                .interceptor(Patience)
+                .retry_classifier(Patience)
+                .retry_partition(patience::unrationed())
                 .force_path_style(redirected)
                 // Some servers send the whole object's checksum with a part of it.
                 .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
@@ -95,9 +104,7 @@ impl S3 {
     }
 
     async fn delete_with_retries(&self, bucket: &str, mut targets: Vec<&Target>) -> HashMap<String, String> {
-        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(5);
-        let mut pauses = pauses.with_jitter().build();
-        let mut errors = HashMap::new();
+        let (mut pauses, mut errors) = (patience::pauses(), HashMap::new());
         while !targets.is_empty() {
             match self.delete_once(bucket, &targets).await {
                 Ok(latest) => errors.extend(latest),
@@ -106,9 +113,13 @@ impl S3 {
                     break;
                 }
             }
-            let Some(pause) = pauses.next() else { break };
             let passing = |cause: &String| cause.starts_with("SlowDown") || cause.starts_with("InternalError");
+            let sent = targets.len();
             targets.retain(|target| errors.get(&target.key).is_some_and(passing));
+            if targets.len() < sent {
+                pauses = patience::pauses();
+            }
+            let Some(pause) = pauses.next() else { break };
             if !targets.is_empty() {
                 self.pace.slow_down();
                 errors.retain(|_, cause| !passing(cause));
@@ -158,8 +169,26 @@ impl Storage for S3 {
     }
 
     async fn put(&self, at: &Location, body: Bytes, overwrite: bool) -> Result<bool> {
-        let request = self.client().await.put_object().bucket(bucket(at)).key(at.key()).body(body.into());
-        match self.pace.run(request.set_if_none_match((!overwrite).then(|| "*".to_owned())).send()).await? {
+        self.put_protected(at, body, overwrite, &Protection::default()).await
+    }
+
+    async fn protection(&self, at: &Location) -> Result<Protection> {
+        self.protection_of(at, None).await
+    }
+
+    async fn begin_upload(&self, at: &Location, protection: &Protection) -> Result<Option<Box<dyn Upload>>> {
+        Ok(Some(Box::new(self.multipart(at, protection).await?)))
+    }
+
+    async fn put_protected(
+        &self,
+        at: &Location,
+        body: Bytes,
+        overwrite: bool,
+        protection: &Protection,
+    ) -> Result<bool> {
+        match self.put_object(at, body, protection, if overwrite { Condition::Always } else { Condition::Absent }).await
+        {
             Ok(_) => Ok(true),
             Err(error) if !overwrite && error.code() == Some("PreconditionFailed") => Ok(false),
             Err(error) => Err(Error::request(format!("write {at}"), describe(&error))),
@@ -238,8 +267,7 @@ impl Storage for S3 {
     async fn keeps_versions(&self, root: &Location) -> Result<bool> {
         let client = self.client().await;
         let failed = |cause| Error::request(format!("read the settings of bucket {}", bucket(root)), cause);
-        let versioning = client.get_bucket_versioning().bucket(bucket(root)).send().await;
-        if versioning.map_err(|error| failed(describe(&error)))?.status().is_none() {
+        if !self.is_enabled(root).await? {
             return Ok(false);
         }
         match client.get_bucket_lifecycle_configuration().bucket(bucket(root)).send().await {

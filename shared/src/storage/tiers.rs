@@ -47,34 +47,35 @@ pub trait Tiers: Send + Sync {
     /// Replaces all of an object's tags. `false` if the object is gone.
     async fn set_tags(&self, at: &Location, tags: Tags) -> Result<bool>;
 
-    /// The class that an object is in.
-    async fn class(&self, _at: &Location) -> Result<Class> {
-        Ok(Class::Standard)
-    }
-
     /// `None` for an object that can be read without a restore.
     async fn offline(&self, at: &Location) -> Result<Option<Offline>>;
 
     /// Asks for a readable copy that lasts `days`. For one that has a copy already, this renews it.
-    async fn restore(&self, at: &Location, days: Option<u16>, speed: Speed) -> Result<()>;
+    async fn restore(&self, at: &Location, version: Option<&str>, days: Option<u16>, speed: Speed) -> Result<()>;
 }
 
 impl S3 {
-    async fn head(&self, at: &Location) -> Result<HeadObjectOutput> {
+    pub(super) async fn head(&self, at: &Location, version: Option<&str>) -> Result<HeadObjectOutput> {
         let request = self.client().await.head_object().bucket(bucket(at)).key(at.key());
+        let request = request.set_version_id(version.map(str::to_owned));
         self.pace.run(request.send()).await?.map_err(|error| Error::request(format!("read {at}"), describe(&error)))
+    }
+
+    pub(super) async fn tags_of(&self, at: &Location, version: Option<&str>) -> Result<Option<Tags>> {
+        let request = self.client().await.get_object_tagging().bucket(bucket(at)).key(at.key());
+        let request = request.set_version_id(version.map(str::to_owned));
+        match self.pace.run(request.send()).await? {
+            Ok(reply) => Ok(Some(reply.tag_set.into_iter().map(|tag| (tag.key, tag.value)).collect())),
+            Err(error) if error.code() == Some("NoSuchKey") => Ok(None),
+            Err(error) => Err(Error::request(format!("read the tags of {at} (s3:GetObjectTagging)"), describe(&error))),
+        }
     }
 }
 
 #[async_trait]
 impl Tiers for S3 {
     async fn tags(&self, at: &Location) -> Result<Option<Tags>> {
-        let request = self.client().await.get_object_tagging().bucket(bucket(at)).key(at.key());
-        match self.pace.run(request.send()).await? {
-            Ok(reply) => Ok(Some(reply.tag_set.into_iter().map(|tag| (tag.key, tag.value)).collect())),
-            Err(error) if error.code() == Some("NoSuchKey") => Ok(None),
-            Err(error) => Err(Error::request(format!("read the tags of {at} (s3:GetObjectTagging)"), describe(&error))),
-        }
+        self.tags_of(at, None).await
     }
 
     async fn set_tags(&self, at: &Location, tags: Tags) -> Result<bool> {
@@ -100,16 +101,8 @@ impl Tiers for S3 {
         }
     }
 
-    async fn class(&self, at: &Location) -> Result<Class> {
-        let reply = self.head(at).await?;
-        // A class that we never move files to, such as ONEZONE_IA, is still somebody's archive.
-        Ok(reply
-            .storage_class()
-            .map_or(Class::Standard, |class| Class::named(class.as_str()).unwrap_or(Class::StandardIa)))
-    }
-
     async fn offline(&self, at: &Location) -> Result<Option<Offline>> {
-        let reply = self.head(at).await?;
+        let reply = self.head(at, None).await?;
         let class = reply.storage_class().and_then(|class| Class::named(class.as_str()));
         let state = match reply.restore() {
             None => Thaw::Archived,
@@ -121,7 +114,7 @@ impl Tiers for S3 {
         Ok(class.map(|class| Offline { class, size, state }))
     }
 
-    async fn restore(&self, at: &Location, days: Option<u16>, speed: Speed) -> Result<()> {
+    async fn restore(&self, at: &Location, version: Option<&str>, days: Option<u16>, speed: Speed) -> Result<()> {
         let failed = |cause: String| Error::request(format!("restore {at} (s3:RestoreObject)"), cause);
         let tier = match speed {
             Speed::Expedited => Tier::Expedited,
@@ -131,6 +124,7 @@ impl Tiers for S3 {
         let job = GlacierJobParameters::builder().tier(tier).build().map_err(|error| failed(error.to_string()))?;
         let restore = RestoreRequest::builder().set_days(days.map(i32::from)).glacier_job_parameters(job).build();
         let request = self.client().await.restore_object().bucket(bucket(at)).key(at.key()).restore_request(restore);
+        let request = request.set_version_id(version.map(str::to_owned));
         match self.pace.run(request.send()).await? {
             Err(error) if error.code() != Some("RestoreAlreadyInProgress") => Err(failed(describe(&error))),
             _ => Ok(()),

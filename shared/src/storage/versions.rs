@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::s3::{S3, bucket, decode};
-use super::{Location, Removal};
+use super::{Location, Protection, Removal};
 use crate::aws::describe;
 use crate::policy::Class;
 use crate::{Error, Result, clock};
@@ -53,6 +53,8 @@ pub trait Versions: Send + Sync {
     async fn list_versions(&self, root: &Location, prefix: &str, after: Option<Marker>) -> Result<VersionPage>;
 
     async fn get_version(&self, at: &Location, id: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>>;
+
+    async fn protection_of_version(&self, at: &Location, id: &str) -> Result<Protection>;
 
     /// Removes versions or delete markers for good. Each is a key below `root` and an id.
     async fn delete_versions(&self, root: &Location, versions: Vec<(String, String)>) -> Vec<Removal>;
@@ -148,6 +150,10 @@ impl Versions for S3 {
 
     async fn get_version(&self, at: &Location, id: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
         self.fetch(at, Some(id), range).await
+    }
+
+    async fn protection_of_version(&self, at: &Location, id: &str) -> Result<Protection> {
+        self.protection_of(at, Some(id)).await
     }
 
     async fn delete_versions(&self, root: &Location, versions: Vec<(String, String)>) -> Vec<Removal> {

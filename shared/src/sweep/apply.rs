@@ -90,10 +90,16 @@ impl Deletion<'_> {
         if progress.failures == 0 {
             return Ok(Step::Done(()));
         }
-        let right =
-            if self.intent.root.is_local() { "write permission on their folders" } else { "s3:DeleteObject on them" };
+        let is_denied = progress.examples.iter().any(|example| example.to_lowercase().contains("denied"));
+        let advice = if !is_denied {
+            "the next run tries again"
+        } else if self.intent.root.is_local() {
+            "check that we have write permission on their folders"
+        } else {
+            "check that we have s3:DeleteObject on them"
+        };
         let (files, examples) = (count(progress.failures, "file"), progress.examples.join(", "));
-        Err(Error::Failed(format!("{files} could not be deleted, such as {examples}; check that we have {right}")))
+        Err(Error::Failed(format!("{files} could not be deleted, such as {examples}; {advice}")))
     }
 
     async fn chunks_until(&self, deadline: Deadline, progress: &mut Progress, report: &mut TableReport) -> Result<()> {
@@ -245,6 +251,18 @@ pub async fn destroy_record(state: &State, key: &str) -> Result<()> {
             storage.delete(root, vec![Target { key: key.to_owned(), unless_changed: None }]).await,
         ),
     }
+}
+
+/// Removes all but the current version of a record of our own.
+#[allow(clippy::disallowed_methods)]
+pub async fn destroy_earlier_versions(state: &State, key: &str) -> Result<()> {
+    let Some(versions) = state.storage().versions(&state.root) else { return Ok(()) };
+    if !versions.is_versioned(&state.root).await? {
+        return Ok(());
+    }
+    let earlier = versions.of(&state.root.join(key)).await?.into_iter().filter(|version| !version.is_latest);
+    let removals = versions.delete_versions(&state.root, earlier.map(|version| (key.to_owned(), version.id)).collect());
+    first_failure("destroy the earlier versions of a record", removals.await)
 }
 
 fn first_failure(action: &str, removals: Vec<Removal>) -> Result<()> {

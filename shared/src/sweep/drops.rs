@@ -142,6 +142,7 @@ impl Dropped {
         super::switch::check(&ctx.state).await?;
         self.key = format!("{}/{}.json", folder(&ctx.run, &self.table.name), clock::new_id());
         self.time = Some(clock::now());
+        super::left::LeftOutside::note(&ctx.state, &self.root, &self.files).await?;
         self.rows
             .iter_mut()
             .chain(&mut self.whole)

@@ -156,7 +156,11 @@ pub async fn check_not_in_table(ctx: &Context, root: &Location) -> Result<()> {
         // A page may be short, or empty, and still not be the last.
         let (mut parts, mut proof) = (vec![Part { shallow: true, ..Part::of(format!("{marker}/")) }], None);
         while let Some(part) = parts.pop().filter(|_| proof.is_none()) {
-            let page = ctx.storage.list(&folder, part).await?;
+            let page = match ctx.storage.list(&folder, part).await {
+                // Teams that share a bucket may each list only their own prefix, and what lies above it is not theirs.
+                Err(error) if error.is_denied() && folder != root.canonical() => break,
+                page => page?,
+            };
             proof = page.objects.into_iter().find(|object| is_proof(&object.key));
             parts.extend(page.rest);
         }

@@ -11,7 +11,7 @@ use super::review::Act;
 use super::switch;
 use crate::context::Context;
 use crate::report::Reason;
-use crate::state::{State, VERSION};
+use crate::state::{Format, State};
 use crate::storage::{DELETE_BATCH, Location};
 use crate::{Error, Result, clock};
 
@@ -234,7 +234,7 @@ impl Intent {
         let mut text = Vec::new();
         for Settled { file, outcome, error, needed_by } in settled {
             let line = Line {
-                version: VERSION,
+                version: Format::Journal.version(),
                 run: self.run.as_str().into(),
                 table: self.table.as_str().into(),
                 key: [&root, "/", &file.key].concat(),

@@ -7,6 +7,7 @@ pub mod guard;
 pub mod history;
 pub mod journal;
 pub mod lease;
+pub mod left;
 mod listing;
 pub mod outside;
 pub mod overlap;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::decode_text;
-use crate::state::{State, VERSION, check_id};
+use crate::state::{Format, State, check_id};
 use crate::storage::Location;
 use crate::{Error, Result, clock};
 
@@ -53,7 +53,7 @@ impl Plan {
         let damaged = |error| unusable(format!("it is damaged, or not from `plan --out` ({error})"));
         let text = decode_text(bytes).map_err(unusable)?;
         let Head { version } = serde_json::from_str(&text).map_err(damaged)?;
-        if version > VERSION {
+        if version > Format::Plan.version() {
             return Err(unusable(format!("a newer lakesweep wrote it (version {version}); upgrade")));
         }
         let plan: Self = serde_json::from_str(&state.unveil(&text)).map_err(damaged)?;

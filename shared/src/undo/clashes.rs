@@ -86,7 +86,7 @@ pub enum Keys {
 
 pub struct Comparison {
     reading: Reading,
-    aged: Option<Arc<Filter>>,
+    aged: Option<Filter>,
     probes: Vec<Probe>,
     seen: HashMap<u64, Seen>,
 }
@@ -138,8 +138,8 @@ fn probes(shape: &Shape, dates: Option<&[Vec<usize>]>, keys: &Keys) -> Vec<Probe
 
 impl Comparison {
     /// `aged` tells the rows that the drop was after, if its columns are known.
-    pub fn of_table(storage: Arc<dyn Storage>, shape: Arc<Shape>, aged: Option<Arc<Filter>>, keys: &Keys) -> Self {
-        let probes = probes(&shape, aged.as_ref().map(|filter| &filter.paths[..]), keys);
+    pub fn of_table(storage: Arc<dyn Storage>, shape: Arc<Shape>, aged: Option<Filter>, keys: &Keys) -> Self {
+        let probes = probes(&shape, aged.as_ref().map(|filter| filter.paths()).as_deref(), keys);
         Self {
             reading: Reading { storage, shape, only: None, batch_bytes: 8 << 20 },
             aged,

@@ -7,7 +7,7 @@ use super::clashes::{Changes, Comparison, Keys, or_doubt};
 use crate::Result;
 use crate::context::Context;
 use crate::dating::{Dated, Question};
-use crate::rewrite::{Filter, Input, Mask, Rewound, Rewritable, Since};
+use crate::rewrite::{Input, Mask, Rewound, Rewritable, Since, aged_rows};
 use crate::sweep::drops::Dropped;
 
 /// What an undo knows of a table.
@@ -82,7 +82,7 @@ impl Evidence<'_> {
         }
         let compare = async {
             let shape = Arc::new(table.shape()?);
-            let aged = self.question.map(|question| Filter::aged(table, &shape, question)).transpose()?.map(Arc::new);
+            let aged = self.question.map(|question| aged_rows(table, &shape, question)).transpose()?;
             Comparison::of_table(ctx.storage.clone(), shape, aged, &keys).find_doubt(changes).await
         };
         or_doubt(compare.await)

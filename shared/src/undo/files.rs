@@ -11,8 +11,8 @@ use crate::catalog::Kind;
 use crate::context::Context;
 use crate::dating::{Cutoff, Question};
 use crate::report::UndoReport;
-use crate::rewrite::{self, Budget, Filter, Input, Job, Purpose, Replacement, Rewound, Rewritable, Search};
-use crate::storage::{Location, Past};
+use crate::rewrite::{self, Budget, Input, Job, Purpose, Replacement, Rewound, Rewritable, Search, aged_rows};
+use crate::storage::{Location, Past, locate};
 use crate::sweep::apply::remove_markers;
 use crate::sweep::drops::{AgedRows, Dropped, Fate, Origin};
 use crate::sweep::guard::Approved;
@@ -187,7 +187,7 @@ impl Restore<'_> {
         let (past, table) = (self.past, &*self.table);
         let (shape, budget) = (Arc::new(table.shape()?), Budget::new(table.target_size(), false));
         let rows = self.record.rows.as_ref().map(AgedRows::question).transpose()?;
-        let filter = rows.map(|question| Filter::aged(table, &shape, &question)).transpose()?.map(Arc::new);
+        let filter = rows.map(|question| aged_rows(table, &shape, &question)).transpose()?;
         let jobs = stream::iter(inputs).map(|input| {
             let mut job = Job::new(past, table, shape.clone(), vec![input.clone()], filter.clone(), budget.target);
             job.inverted = filter.is_some();
@@ -200,7 +200,14 @@ impl Restore<'_> {
             }
             return Ok(Vec::new());
         }
-        let done: Vec<_> = jobs.map(|job| compute(job.run())).buffered(budget.workers).collect().await;
+        let copy = |(mut job, input): (Job, &Arc<Input>)| {
+            let at = locate(&input.uri);
+            async move {
+                job.protection = past.storage.protection(&at?).await?.in_standard();
+                compute(job.run()).await
+            }
+        };
+        let done: Vec<_> = jobs.zip(stream::iter(inputs)).map(copy).buffered(budget.workers).collect().await;
         let done = done.into_iter().collect::<Result<Vec<_>>>()?;
         self.undo.restored_rows += done.iter().flat_map(|done| &done.outputs).map(|output| output.rows).sum::<u64>();
         Ok(done)

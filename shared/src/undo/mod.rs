@@ -52,6 +52,18 @@ fn review(ctx: &Context, record: &Dropped) -> Result<Option<Approved>> {
     guard::review(ctx, &Proposal { deletes: false, ..Proposal::new(&record.table, &record.root) })
 }
 
+/// An erasure has read every version under the table's location. A file that lies elsewhere may have been out of its sight.
+async fn check_not_erased_since(ctx: &Context, record: &Dropped) -> Result<()> {
+    let Some(file) = record.files.iter().find(|file| record.root.relative(file).is_none()) else { return Ok(()) };
+    match erasure::certified_since(&ctx.state, &record.root, record.time.unwrap_or(jiff::Timestamp::MIN)).await? {
+        Some(request) => Err(Refusal::Forbidden(format!(
+            "the erasure {request} has been certified since, and {file}, outside the table's location, could bring its people back"
+        ))
+        .into()),
+        None => Ok(()),
+    }
+}
+
 async fn restore(ctx: &Context, mut records: Vec<Dropped>, force: bool, undo: &mut UndoReport) -> Result<()> {
     records.retain(|record| matches!(record.fate, Fate::Landed | Fate::Announced));
     // The last drop is undone first, so that each finds the table as it left it. Rows go after whole files.
@@ -64,6 +76,7 @@ async fn restore(ctx: &Context, mut records: Vec<Dropped>, force: bool, undo: &m
             ))
             .into());
         }
+        check_not_erased_since(ctx, &record).await?;
         match record.intent.clone() {
             Some(intent) => objects::restore(ctx, &mut record, &intent, force, undo).await?,
             None => undo.add(files::restore(ctx, &mut record, force).await?),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use lakesweep_shared::catalog::{Catalog, Entry, HiveTable, Inventory, Kind, Partition, Pointer, Swap, Table};
-use lakesweep_shared::storage::{Conditional, Location, Object, Page, Part, Removal, Storage, Target};
+use lakesweep_shared::storage::{Conditional, Location, Object, Page, Part, Protection, Removal, Storage, Target};
 use lakesweep_shared::{Error, Result};
 use tokio::sync::Notify;
 
@@ -159,7 +159,7 @@ impl Conditional for Client {
         self.request(format!("get {uri}"), false, read).await
     }
 
-    async fn put_if(&self, at: &Location, body: Bytes, etag: Option<&str>) -> Result<Option<String>> {
+    async fn put_if(&self, at: &Location, body: Bytes, etag: Option<&str>, _: &Protection) -> Result<Option<String>> {
         let uri = at.to_string();
         let current = |world: &World| world.lake.objects.get(&uri).map(|stored| stored.etag.to_string());
         let write = |world: &mut World| {
@@ -211,7 +211,8 @@ impl Catalog for Client {
         let world = &mut *self.world();
         Ok(match (answer, world.lake.rng.u8(..6)) {
             (Ok(true), _) => Swap::Done,
-            (Ok(false), _) | (Err(Fate::Throttled), 0) => Swap::Rejected,
+            (Ok(false), _) => Swap::Rejected,
+            (Err(Fate::Throttled), 0) => Swap::Throttled,
             (Err(Fate::Throttled), 1) => return Err(Error::request("commit", "Throttled")),
             (Err(Fate::Throttled), _) => {
                 world.late_swap = Some((self.run, from.to_owned(), to.to_owned()));
@@ -227,6 +228,8 @@ impl Catalog for Client {
             columns: vec![("id".into(), "bigint".into())],
             keys: vec![("day".into(), "date".into())],
             parameters: Default::default(),
+            serde_library: String::new(),
+            serde_parameters: Default::default(),
         };
         self.request("table".into(), false, table).await
     }

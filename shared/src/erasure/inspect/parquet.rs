@@ -1,88 +1,84 @@
-//! Identifiers in Parquet: data, change and delete files, checkpoints, and files that are none of the table's.
+//! People in Parquet: data, change and delete files, checkpoints, and files that are none of the table's.
 
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, StructArray};
-use arrow_schema::DataType;
+use arrow_array::{Array, ArrayRef, NullArray, RecordBatch, StructArray};
 use futures::StreamExt;
-use parquet::arrow::ProjectionMask;
-use parquet::basic::Type;
-use parquet::schema::types::SchemaDescriptor;
+use parquet::arrow::async_reader::ParquetRecordBatchStream;
+use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use serde::Deserialize;
 
-use super::{Finding, json};
-use crate::erasure::Subject;
+use super::{Finding, Lookout, json};
+use crate::erasure::finder::Finder;
 use crate::formats::delta::Cell;
-use crate::rewrite::{Cells, Scalar};
-use crate::storage::{Location, ParquetFile, Storage};
+use crate::storage::{Location, ParquetFile, Storage, Text};
 use crate::{Error, Result};
 
-/// The column, if the file has it, and the text in every column that the table does not know.
-fn leaves(subject: &Subject, schema: &SchemaDescriptor) -> Vec<usize> {
-    let (column, all) = (&subject.column, schema.columns());
-    let matching = |test: &dyn Fn(usize) -> bool| (0..all.len()).filter(|leaf| test(*leaf)).collect::<Vec<_>>();
-    let mut found = matching(&|leaf| {
-        let facts = all[leaf].self_type().get_basic_info();
-        facts.has_id() && column.ids.contains(&facts.id().into())
-    });
-    if found.is_empty() {
-        found = matching(&|leaf| {
-            let stored = all[leaf].path().string();
-            let names = [Some(stored.as_str()), stored.strip_prefix("row."), stored.strip_prefix("partition.")];
-            names
-                .into_iter()
-                .flatten()
-                .any(|name| column.paths.iter().any(|path| path.join(".").eq_ignore_ascii_case(name)))
-        });
-    }
-    found.extend(matching(&|leaf| {
-        let is_text = matches!(all[leaf].physical_type(), Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY);
-        is_text && !column.siblings.contains(&schema.get_column_root(leaf).name().to_lowercase())
-    }));
-    found
+const FOOTER: u64 = 256 << 10;
+const BATCH_ROWS: usize = 8192;
+
+/// The columns of one file that can tell of people.
+pub struct Telling {
+    pub finder: Finder,
+    at: Location,
+    width: usize,
+    batches: ParquetRecordBatchStream<ParquetFile>,
 }
 
-fn holds(subject: &Subject, array: &ArrayRef) -> bool {
-    match array.data_type() {
-        DataType::Struct(_) => array.as_struct().columns().iter().any(|column| holds(subject, column)),
-        DataType::List(_) => holds(subject, array.as_list::<i32>().values()),
-        DataType::Map(..) => array.as_map().entries().columns().iter().any(|column| holds(subject, column)),
-        _ => Cells::of(array).is_ok_and(|cells| {
-            (0..cells.len()).filter_map(|row| cells.get(row)).any(|value| match &value {
-                Scalar::Bytes(path)
-                    if path.ends_with(b".parquet") && subject.is_in_path(&String::from_utf8_lossy(path)) =>
-                {
-                    true
-                }
-                value => subject.wanted.has(value),
-            })
-        }),
+impl Telling {
+    pub fn new(lookout: &Lookout, at: &Location, file: ParquetRecordBatchStreamBuilder<ParquetFile>) -> Result<Self> {
+        let fields = file.schema().fields().clone();
+        let finder = Finder::new(lookout.subject.clone(), &fields, |column| lookout.constant(at, column));
+        let projection = ProjectionMask::roots(file.parquet_schema(), finder.all_columns());
+        let batches = file.with_projection(projection).with_batch_size(BATCH_ROWS).build();
+        Ok(Self {
+            finder,
+            at: at.clone(),
+            width: fields.len(),
+            batches: batches.map_err(|error| Error::unreadable(at, error))?,
+        })
+    }
+
+    /// The next rows, with an array for each of the file's columns. Those that cannot tell hold nothing.
+    pub async fn next(&mut self) -> Result<Option<(Vec<ArrayRef>, usize)>> {
+        let batch = self.batches.next().await.transpose().map_err(|error| Error::of_parquet(&self.at, error))?;
+        Ok(batch.map(|batch: RecordBatch| {
+            let mut columns = vec![Arc::new(NullArray::new(batch.num_rows())) as ArrayRef; self.width];
+            for (position, array) in self.finder.all_columns().into_iter().zip(batch.columns()) {
+                columns[position] = array.clone();
+            }
+            (columns, batch.num_rows())
+        }))
     }
 }
 
-pub async fn inspect(subject: &Subject, storage: Arc<dyn Storage>, at: &Location, size: u64) -> Result<Finding> {
-    let builder = ParquetFile::with_tail(storage, at.clone(), size, 256 << 10).await?;
-    let is_checkpoint =
-        builder.parquet_schema().columns().iter().any(|leaf| leaf.path().string() == "add.modificationTime");
-    let projection = match is_checkpoint {
-        true => ProjectionMask::all(),
-        false => ProjectionMask::leaves(builder.parquet_schema(), leaves(subject, builder.parquet_schema())),
-    };
-    let mut batches = builder.with_projection(projection).build().map_err(|error| Error::unreadable(at, error))?;
-    let mut finding = Finding::default();
-    while let Some(batch) = batches.next().await.filter(|_| !finding.holds) {
-        let batch = batch.map_err(|error| Error::unreadable(at, error))?;
-        if !is_checkpoint {
-            finding.holds = batch.columns().iter().any(|column| holds(subject, column));
-            continue;
-        }
-        let rows = StructArray::from(batch);
+async fn checkpoint(lookout: &Lookout, storage: Arc<dyn Storage>, at: &Location, size: u64) -> Result<Finding> {
+    let file = ParquetFile::with_tail(storage, at.clone(), size, FOOTER, Text::AsUtf8).await?;
+    let (mut batches, mut finding) = (file.build().map_err(|error| Error::unreadable(at, error))?, Finding::default());
+    while let Some(batch) = batches.next().await {
+        let rows = StructArray::from(batch.map_err(|error| Error::of_parquet(at, error))?);
         for row in 0..rows.len() {
             let action =
                 serde_json::Value::deserialize(Cell(&rows, row)).map_err(|error| Error::unreadable(at, error))?;
-            json::walk(subject, &action, &mut finding);
+            json::walk(lookout, &action, &mut finding);
         }
+    }
+    Ok(finding)
+}
+
+pub async fn inspect(lookout: &Lookout, storage: Arc<dyn Storage>, at: &Location, size: u64) -> Result<Finding> {
+    let file = ParquetFile::with_tail(storage.clone(), at.clone(), size, FOOTER, Text::AsBytes).await?;
+    if file.parquet_schema().columns().iter().any(|leaf| leaf.path().string() == "add.modificationTime") {
+        return checkpoint(lookout, storage, at, size).await;
+    }
+    let (subject, mut finding) = (&lookout.subject, Finding::default());
+    for note in file.metadata().file_metadata().key_value_metadata().into_iter().flatten() {
+        finding.add(note.value.as_ref().and_then(|text| subject.settle(subject.mentioned_in(text.as_bytes())?)));
+    }
+    let mut telling = Telling::new(lookout, at, file)?;
+    while let Some((columns, rows)) = telling.next().await? {
+        telling.finder.rows(&columns, rows, |_, hit| finding.add_row(hit))?;
+        telling.finder.leftovers(&columns, |hit| finding.add(hit));
     }
     Ok(finding)
 }

@@ -39,6 +39,8 @@ pub struct Add {
     pub tags: Option<Value>,
     pub base_row_id: Option<i64>,
     pub default_row_commit_version: Option<i64>,
+    pub modification_time: Option<i64>,
+    pub clustering_provider: Option<String>,
 }
 
 /// How much is read of an `add`.
@@ -199,17 +201,25 @@ pub struct Action<A> {
 
 #[derive(Debug, Deserialize)]
 pub struct Domain {
-    domain: String,
+    pub domain: String,
     configuration: Option<Value>,
+    removed: Option<bool>,
 }
 
 pub const ROW_TRACKING: &str = "delta.rowTracking";
 
 impl Domain {
-    /// The highest row id that has been given out, if that is what this domain records.
+    /// Null once the domain has been removed.
+    pub fn configuration(&self) -> Value {
+        let text = self.configuration.as_ref().and_then(Value::as_str).filter(|_| self.removed != Some(true));
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+}
+
+impl<A> Commit<A> {
+    /// The highest row id that it has given out.
     pub fn row_watermark(&self) -> Option<i64> {
-        let configuration = self.configuration.as_ref()?.as_str().filter(|_| self.domain == ROW_TRACKING)?;
-        serde_json::from_str::<Value>(configuration).ok()?["rowIdHighWaterMark"].as_i64()
+        self.domains.iter().find(|own| own.domain == ROW_TRACKING)?.configuration()["rowIdHighWaterMark"].as_i64()
     }
 }
 
@@ -222,7 +232,7 @@ pub struct Commit<A> {
     pub metadata: Option<Metadata>,
     pub operation: Option<String>,
     pub in_commit_ms: Option<i64>,
-    pub row_watermark: Option<i64>,
+    pub domains: Vec<Domain>,
     /// The time that the commit gives itself, or else that of its file.
     pub time_ms: i64,
 }
@@ -251,7 +261,7 @@ impl<A: Detail> Commit<A> {
             metadata: None,
             operation: None,
             in_commit_ms: None,
-            row_watermark: None,
+            domains: Vec::new(),
             time_ms: modified_ms,
         };
         for action in lines(bytes) {
@@ -261,8 +271,7 @@ impl<A: Detail> Commit<A> {
             commit.changes.extend(action.cdc);
             commit.protocol = action.protocol.or(commit.protocol);
             commit.metadata = action.meta_data.or(commit.metadata);
-            commit.row_watermark =
-                action.domain_metadata.and_then(|domain| domain.row_watermark()).or(commit.row_watermark);
+            commit.domains.extend(action.domain_metadata);
             if let Some(info) = action.commit_info {
                 commit.operation = info.operation.as_ref().and_then(Value::as_str).map(str::to_owned);
                 commit.in_commit_ms = info.in_commit_timestamp.and_then(|time| time.as_i64());

@@ -125,6 +125,12 @@ fn array(values: &[&Value], kind: &DataType) -> Result<ArrayRef, ArrowError> {
     })
 }
 
+/// A statistic that is missing tells readers nothing, which is always right.
+fn without_nulls(stats: Value) -> Value {
+    let Value::Object(fields) = stats else { return stats };
+    fields.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, without_nulls(value))).collect()
+}
+
 fn failed(error: impl std::fmt::Display) -> Error {
     Error::request("write a checkpoint", error)
 }
@@ -161,7 +167,7 @@ impl Replay<'_> {
             action["dataChange"] = false.into();
         }
         if kind == "add" && action["stats"].is_null() && !action["stats_parsed"]["numRecords"].is_null() {
-            action["stats"] = json!({"numRecords": action["stats_parsed"]["numRecords"]}).to_string().into();
+            action["stats"] = without_nulls(action["stats_parsed"].take()).to_string().into();
         }
         (self.rows, self.adds) = (self.rows + 1, self.adds + i64::from(kind == "add"));
         self.waiting.push(json!({kind: action}));
@@ -237,13 +243,13 @@ impl DeltaTable {
         replay.flush()?;
 
         let (folder, body) = (self.root.join(LOG), replay.writer.into_inner().map_err(failed)?);
-        if ctx
-            .storage
-            .put(&folder.join(&format!("{:020}.checkpoint.parquet", self.version)), body.into(), false)
-            .await?
-        {
+        let (at, protection) =
+            (folder.join(&format!("{:020}.checkpoint.parquet", self.version)), self.log_protection(ctx).await?);
+        if ctx.storage.put_protected(&at, body.into(), false, &protection).await? {
             let hint = json!({"version": self.version, "size": replay.rows, "numOfAddFiles": replay.adds});
-            ctx.storage.write(&folder.join("_last_checkpoint"), hint.to_string()).await?;
+            ctx.storage
+                .put_protected(&folder.join("_last_checkpoint"), hint.to_string().into(), true, &protection)
+                .await?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::log::{commit_key, read_commit, read_commits};
 use super::table::DeltaTable;
 use crate::catalog::Table;
 use crate::context::Context;
-use crate::storage::Location;
+use crate::storage::{Location, Protection};
 use crate::sweep::drops::{LABEL, Origin, RUN};
 use crate::sweep::guard::Approved;
 use crate::sweep::journal::Spool;
@@ -59,6 +59,14 @@ impl DeltaTable {
         read_commit::<File>(ctx.storage.clone(), &self.root, file).await?.in_commit_ms.map(Some).ok_or_else(unreadable)
     }
 
+    /// The log tells of the data, in bounds and paths, so what we add is protected as its latest file is.
+    pub(super) async fn log_protection(&self, ctx: &Context) -> Result<Protection> {
+        let Some(latest) = self.log.versioned.iter().max_by_key(|file| file.version) else {
+            return Ok(Protection::default());
+        };
+        Ok(ctx.storage.protection(&self.root.join(&latest.key)).await?.in_standard())
+    }
+
     pub(super) fn origin(&self, version: i64) -> Origin {
         Origin::Delta { table_id: self.metadata.id.clone(), version }
     }
@@ -68,6 +76,7 @@ impl DeltaTable {
         let mut row_watermark = None;
         let intent = Spool::new(true).seal(ctx, approved).await?;
         let (mut version, mut last_in_commit_ms) = (self.version, self.last_in_commit_ms(ctx).await?);
+        let protection = self.log_protection(ctx).await?;
         for _ in 0..SENDS {
             let body = change.text(&ctx.run, version, last_in_commit_ms, row_watermark);
             intent
@@ -77,7 +86,7 @@ impl DeltaTable {
                 )
                 .await?;
             approved.hold_lease(ctx).await?;
-            if put_once(ctx, &self.root.join(&commit_key(version + 1)), body).await? {
+            if put_once(ctx, &self.root.join(&commit_key(version + 1)), body, &protection).await? {
                 return Ok(Some(version + 1));
             }
             let mut later = read_commits::<Add>(&ctx.storage, &self.root, self.commits_after(ctx, version).await?);
@@ -86,7 +95,7 @@ impl DeltaTable {
                     return Ok(None);
                 }
                 version = file.version;
-                row_watermark = row_watermark.max(commit.row_watermark);
+                row_watermark = row_watermark.max(commit.row_watermark());
                 last_in_commit_ms = last_in_commit_ms.map(|last| last.max(commit.time_ms));
             }
         }
@@ -154,8 +163,8 @@ impl Change<'_> {
 }
 
 /// Whether the file holds `body`. It is always read back: a lost reply, or a retry, can hide our own success.
-async fn put_once(ctx: &Context, at: &Location, body: Bytes) -> Result<bool> {
-    let sent = ctx.storage.put(at, body.clone(), false).await;
+async fn put_once(ctx: &Context, at: &Location, body: Bytes, protection: &Protection) -> Result<bool> {
+    let sent = ctx.storage.put_protected(at, body.clone(), false, protection).await;
     match (ctx.storage.get(at, None).await, sent) {
         (Ok(Some(found)), _) => Ok(found == body),
         (Ok(None), Err(error)) => Err(error),

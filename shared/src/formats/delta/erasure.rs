@@ -1,45 +1,56 @@
 //! What an erasure needs of a Delta table: its column, a checkpoint that tells nothing, and when the log goes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::json;
 
 use super::actions::Add;
 use super::commit::Change;
 use super::log::LOG;
-use super::rewrite::shape::Mapping;
+use super::rewrite::shape::{Mapping, partition_keys};
 use super::table::DeltaTable;
 use super::window::Window;
 use crate::catalog::Table;
 use crate::context::Context;
-use crate::erasure::{Column, Due, Seal, Subject};
-use crate::formats::field_path;
+use crate::erasure::{Column, Due, KeyType, Lookout, Seal, Value, Verdict};
 use crate::policy::{DAY_MS, Snapshots};
 use crate::sweep::guard::Approved;
 use crate::sweep::history::is_hidden;
 use crate::{Error, Result};
 
+/// `above` are the names of the structs around `record`: those that files have, and those that people know.
+fn add_columns(mapping: Mapping, record: &serde_json::Value, above: &[Vec<String>; 2], found: &mut Vec<Column>) {
+    for field in record["fields"].as_array().into_iter().flatten() {
+        let mut paths = above.clone();
+        paths[0].push(mapping.physical(field).to_owned());
+        paths[1].push(field["name"].as_str().unwrap_or_default().to_owned());
+        if field["type"]["type"] == "struct" {
+            add_columns(mapping, &field["type"], &paths, found);
+        } else {
+            let (name, kind) = (paths[1].join("."), KeyType::named(field["type"].as_str().unwrap_or_default()));
+            found.push(Column { name, kind, paths: paths.into(), ..Column::default() });
+        }
+    }
+}
+
 impl DeltaTable {
-    pub(crate) fn column(&self, name: &str) -> Option<Column> {
-        let (schema, mapping) = (self.schema(), Mapping::of(&self.metadata));
-        let path = field_path(&schema, name).ok()?;
-        let kind = &path.last()?["type"];
-        let logical = |column: &serde_json::Value| column["name"].as_str().unwrap_or_default().to_owned();
-        let paths = vec![
-            path.iter().map(|column| mapping.physical(column).to_owned()).collect::<Vec<_>>(),
-            path.iter().copied().map(logical).collect(),
-        ];
-        let names = schema["fields"]
-            .as_array()?
-            .iter()
-            .flat_map(|column| [mapping.physical(column).to_owned(), logical(column)]);
-        Some(Column {
-            kind: kind.as_str().or(kind["type"].as_str())?.to_owned(),
-            folders: paths.iter().map(|path| path.join(".")).collect(),
-            siblings: names.map(|name| name.to_lowercase()).collect(),
-            paths,
-            ..Column::default()
-        })
+    pub(crate) fn id(&self) -> &str {
+        &self.metadata.id
+    }
+
+    pub(crate) fn partition_keys(&self) -> Vec<String> {
+        partition_keys(&self.metadata)
+    }
+
+    pub(crate) fn columns(&self) -> Vec<Column> {
+        let mut found = Vec::new();
+        add_columns(Mapping::of(&self.metadata), &self.schema(), &Default::default(), &mut found);
+        // With column mapping, a name that people know may be the one that files have for another column.
+        let stored: HashSet<_> = found.iter().map(|column| column.paths[0].clone()).collect();
+        for column in found.iter_mut().filter(|column| stored.contains(&column.paths[1])) {
+            column.paths.truncate(1);
+        }
+        found
     }
 
     /// Commits a version that changes nothing, and writes its checkpoint. The log can then be cleaned right up to it,
@@ -49,7 +60,7 @@ impl DeltaTable {
         ctx: &Context,
         target: &Table,
         approved: &Approved,
-        subject: &Subject,
+        lookout: &Lookout,
     ) -> Result<i64> {
         self.check_writers(ctx, target)?;
         let change = Change {
@@ -65,9 +76,12 @@ impl DeltaTable {
         let table = Self::open(ctx, target).await?;
         // A tombstone only shields its file from other tools' vacuums, and these files are to go.
         let tells = |tombstone: &serde_json::Value| {
-            let value = |path: &Vec<String>| tombstone["partitionValues"][&path[0]].as_str();
-            subject.is_in_path(tombstone["path"].as_str().unwrap_or_default())
-                || subject.column.paths.iter().filter_map(value).any(|own| subject.is(own))
+            let stored = |column: &Column| {
+                let value = column.paths.iter().find_map(|path| tombstone["partitionValues"][&path[0]].as_str());
+                value.map_or(Value::Unknown, |text| Value::Text(text.into()))
+            };
+            let hit = lookout.in_path(tombstone["path"].as_str().unwrap_or_default());
+            hit.max(lookout.subject.in_partition(stored)).is_some_and(|hit| hit.verdict == Verdict::Certain)
         };
         table.write_checkpoint(ctx, approved, &tells).await.map(|()| table.version)
     }

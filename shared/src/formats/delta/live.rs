@@ -13,7 +13,14 @@ use crate::Result;
 use crate::context::Context;
 use crate::dating::{Dated, Question};
 
-const DETAILS: [&str; 4] = ["add.partitionValues", "add.tags", "add.baseRowId", "add.defaultRowCommitVersion"];
+const DETAILS: [&str; 6] = [
+    "add.modificationTime",
+    "add.clusteringProvider",
+    "add.partitionValues",
+    "add.tags",
+    "add.baseRowId",
+    "add.defaultRowCommitVersion",
+];
 
 impl DeltaTable {
     pub(super) fn uri(&self, path: &str) -> Result<String> {
@@ -51,15 +58,36 @@ impl DeltaTable {
         );
         let columns: Vec<_> =
             ADDS.iter().copied().chain(DETAILS).chain(statistics.iter().map(String::as_str)).collect();
+        let mut stored = 0;
         let mut unsettled = |action: Action<Add>| {
             let Some(add) = action.add else { return Ok(()) };
+            stored += 1;
             let id = self.identity(&add.path, add.deletion_vector.as_ref())?;
             if settled.contains(&id) { Ok(()) } else { visit(add, id) }
         };
         for piece in &self.base.1 {
             piece.read_all(&ctx.storage, &columns, &mut unsettled).await?;
         }
-        Ok(())
+        self.check_count(self.base.0, stored)
+    }
+
+    /// The latest configuration of a domain. Null if the table has none.
+    pub(super) async fn domain(&self, ctx: &Context, name: &str) -> Result<serde_json::Value> {
+        let mut commits = read_commits::<File>(&ctx.storage, &self.root, self.tail.clone());
+        while let Some((_, commit)) = commits.try_next().await? {
+            if let Some(domain) = commit.domains.iter().rfind(|own| own.domain == name) {
+                return Ok(domain.configuration());
+            }
+        }
+        let mut found = None;
+        let mut visit = |action: Action<File>| {
+            found = found.take().or(action.domain_metadata.filter(|own| own.domain == name));
+            Ok(())
+        };
+        for piece in &self.base.1 {
+            piece.read_all(&ctx.storage, &["domainMetadata"], &mut visit).await?;
+        }
+        Ok(found.map(|domain| domain.configuration()).unwrap_or_default())
     }
 
     /// Visits each data file with its answers to `questions`, which all go by columns.

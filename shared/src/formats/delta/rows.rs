@@ -3,8 +3,8 @@
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
-    Date32Type, Int8Type, Int16Type, Int32Type, Int64Type, TimestampMicrosecondType, TimestampMillisecondType,
-    TimestampNanosecondType,
+    Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
+    TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType,
 };
 use arrow_schema::{DataType, TimeUnit};
 use jiff::Timestamp;
@@ -55,6 +55,20 @@ impl<'de> Deserializer<'de> for Cell<'_> {
             DataType::Int16 => visitor.visit_i16(array.as_primitive::<Int16Type>().value(row)),
             DataType::Int32 => visitor.visit_i32(array.as_primitive::<Int32Type>().value(row)),
             DataType::Int64 => visitor.visit_i64(array.as_primitive::<Int64Type>().value(row)),
+            DataType::Float32 => visitor.visit_f64(array.as_primitive::<Float32Type>().value(row).into()),
+            DataType::Float64 => visitor.visit_f64(array.as_primitive::<Float64Type>().value(row)),
+            // One of more digits would not survive being a JSON number.
+            DataType::Decimal128(_, scale)
+                if let unscaled = array.as_primitive::<Decimal128Type>().value(row)
+                    && unscaled.unsigned_abs() < 10u128.pow(15)
+                    && let Ok(number) = format!("{unscaled}e{}", -scale).parse() =>
+            {
+                if *scale == 0 {
+                    visitor.visit_i64(unscaled as i64)
+                } else {
+                    visitor.visit_f64(number)
+                }
+            }
             DataType::Struct(fields) => {
                 let cells = array.as_struct().columns().iter().map(|column| Cell(column, row));
                 visitor.visit_map(MapDeserializer::new(fields.iter().map(|field| field.name().as_str()).zip(cells)))

@@ -35,7 +35,9 @@ impl Window {
         let file_age = age_ms(FILE_AGE)?;
         let mut log_age = age_ms(LOG_AGE)?.max(file_age);
         // A stream that is behind needs the log, and its owner counts on the default as on a value that was set.
-        if metadata.property(LOG_AGE.0).is_none() && !wanted.override_table {
+        if metadata.property(LOG_AGE.0).is_none() && wanted.log_follows_data {
+            log_age = file_age;
+        } else if metadata.property(LOG_AGE.0).is_none() && !wanted.override_table {
             log_age = log_age.max(LOG_AGE.1 * DAY_MS);
         }
         // Delta's own cleanup cuts at midnight UTC, so that a day's commits go together.

@@ -92,7 +92,7 @@ impl Scans<'_> {
             plan.dropped_deletes += if listed.is_data { 0 } else { remove.len() };
             listed.counts.get_or_insert(scan.counts);
             plan.files.extend_from_slice(&scan.old);
-            plan.edits.push(Edit { listed, remove, scrub: false });
+            plan.edits.push(Edit { listed, remove, scrub: false, merge: false });
         }
         plan
     }

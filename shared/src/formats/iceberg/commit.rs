@@ -11,6 +11,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::metadata::{LogEntry, Patch};
 use super::table::IcebergTable;
+use crate::aws::patience;
 use crate::catalog::{Pointer, Swap};
 use crate::context::Context;
 use crate::storage::locate;
@@ -50,13 +51,34 @@ impl IcebergTable {
             edit(&mut patch)?;
             let mut log: Vec<Box<RawValue>> = patch.get("metadata-log")?.unwrap_or_default();
             let previous = self.metadata.last_updated_ms;
-            log.drain(..leaving);
+            log.drain(..leaving.min(log.len()));
             log.push(to_raw_value(&LogEntry { timestamp_ms: previous, metadata_file: self.pointer.metadata.clone() })?);
             patch.set("metadata-log", &log)?;
             patch.set("last-updated-ms", &clock::now().as_millisecond().max(previous))?;
             patch.finish()
         });
         patched.map_err(|error| Error::unreadable(&self.pointer.metadata, error))
+    }
+
+    /// Metadata tells of the data, in bounds and paths, so it is protected as the current metadata file is.
+    pub(super) async fn write_metadata(&self, ctx: &Context, uri: &str, body: Vec<u8>) -> Result<()> {
+        let look = || async { ctx.storage.protection(&locate(&self.pointer.metadata)?).await };
+        let protection = self.protection.get_or_try_init(look).await?.in_standard();
+        ctx.storage.put_protected(&locate(uri)?, body.into(), true, &protection).await.map(drop)
+    }
+
+    /// Waits for a catalog that is throttling us.
+    async fn swap(&self, ctx: &Context, intent: &Intent, to: &str) -> Result<Swap> {
+        let mut pauses = patience::pauses();
+        loop {
+            ctx.leases.confirm(&intent.table).await?;
+            let answer = ctx.catalog()?.swap(&self.entry, &self.pointer.metadata, to).await?;
+            if !matches!(answer, Swap::Throttled) {
+                return Ok(answer);
+            }
+            let spent = || Error::request("commit to the catalog", "it kept throttling the request");
+            tokio::time::sleep(pauses.next().ok_or_else(spent)?).await;
+        }
     }
 
     /// One attempt to commit `edit` on top of this state of the table. `change` describes it in the journal.
@@ -83,14 +105,13 @@ impl IcebergTable {
         let ours = Self::from_json(self.entry.clone(), pointer, json.into())?;
 
         intent.announce_commit(&ctx.state, &json!({"from": base, "to": uri, "change": change})).await?;
-        ctx.storage.write(&locate(&uri)?, body).await?;
+        self.write_metadata(ctx, &uri, body).await?;
 
         let mut doubt = None;
         for pause in pauses(SENDS) {
-            ctx.leases.confirm(&intent.table).await?;
-            match ctx.catalog()?.swap(&self.entry, base, &uri).await {
+            match self.swap(ctx, intent, &uri).await {
                 Ok(Swap::Done) => return Ok(Commit::Landed(ours)),
-                Ok(Swap::Rejected) => {}
+                Ok(Swap::Rejected | Swap::Throttled) => {}
                 Ok(Swap::Unknown(cause)) => doubt = Some(cause),
                 Err(error) if doubt.is_none() => return Err(error),
                 Err(_) => {}

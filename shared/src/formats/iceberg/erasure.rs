@@ -1,30 +1,35 @@
 //! What an erasure needs of an Iceberg table: its column, what its manifests tell, and which history holds what.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::Value;
+use indexmap::IndexSet;
+use serde_json::{Map, Value, json};
 
 use super::Owner;
 use super::avro::{Datum, Name, Reader};
 use super::change::{Listed, REFERENCED_FILE};
+use super::commit::{ATTEMPTS, Commit, pauses};
 use super::expiry::{self, Window};
 use super::live::{PARALLEL_READS, list_at};
 use super::manifest::{
-    DATA_FILE, DELETED_PATH_COLUMN, FILE_PATH, LOWER_BOUNDS, MANIFEST_PATH, Manifest, PARTITION, UPPER_BOUNDS,
+    CONTENT, DATA_FILE, DELETED_PATH_COLUMN, FILE_PATH, LOWER_BOUNDS, MANIFEST_PATH, Manifest, PARTITION, UPPER_BOUNDS,
     read_files, statistic,
 };
 use super::rewrite::{Aliases, IcebergRewrite};
 use super::table::IcebergTable;
 use crate::context::Context;
-use crate::erasure::{Column, Due, Finding, Subject};
-use crate::formats::field_path;
+use crate::erasure::{
+    Column, Due, Finding, KeyType, Lookout, PartitionField, Subject, Value as Stored, Verdict, remarks, typed_number,
+};
 use crate::policy::Snapshots;
 use crate::report::SnapshotKept;
-use crate::rewrite::Scalar;
 use crate::storage::locate;
 use crate::sweep::guard::Approved;
+use crate::sweep::journal::Spool;
 use crate::{Error, Result};
+
+const POSITION_DELETES: i64 = 1;
 
 fn path_to(record: &Value, id: i64) -> Option<Vec<String>> {
     record["fields"].as_array()?.iter().find_map(|field| {
@@ -33,82 +38,155 @@ fn path_to(record: &Value, id: i64) -> Option<Vec<String>> {
     })
 }
 
-fn summary_tells(subject: &Subject, listed: &Listed) -> bool {
-    let own = subject.column.partitions.iter().filter(|(spec, _)| *spec == listed.spec_id);
-    let summaries = own.filter_map(|(_, position)| listed.partitions.as_ref()?.get(*position));
-    let is_whole = |bound: &&Vec<u8>| subject.column.kind != "string" || subject.wanted.bytes.contains(*bound);
-    summaries
-        .flat_map(|summary| summary.lower.iter().chain(&summary.upper))
-        .filter(is_whole)
-        .any(|bound| subject.is_bound(bound))
+/// A partition value or a bound in Iceberg's binary form.
+fn of_bytes(bytes: &[u8], kind: KeyType) -> Stored<'_> {
+    let number = |bytes: &mut dyn Iterator<Item = &u8>| {
+        let first = bytes.next().map_or(0, |byte| i128::from(byte.cast_signed()));
+        Stored::Typed(typed_number(bytes.take(15).fold(first, |number, byte| number << 8 | i128::from(*byte)), kind))
+    };
+    match kind {
+        KeyType::Integer(_) | KeyType::Date => number(&mut bytes.iter().rev()),
+        KeyType::Decimal(_) => number(&mut bytes.iter()),
+        KeyType::Uuid if let Ok(uuid) = uuid::Uuid::from_slice(bytes) => Stored::Typed(uuid.to_string()),
+        _ => Stored::of_bytes(bytes),
+    }
 }
 
-/// Every entry of a manifest or a manifest list is looked at, those of deleted files too.
-pub fn inspect_avro(subject: &Subject, bytes: &[u8], finding: &mut Finding) -> Result<(), String> {
-    Reader::new(bytes)?.for_each(|entry| {
-        if entry.get(MANIFEST_PATH).is_some() {
-            finding.holds |= summary_tells(subject, &Listed::from_entry(entry)?);
-            return Ok(());
-        }
-        let file = entry.get(DATA_FILE).ok_or("it is an Avro data file, which the scan cannot read")?;
-        let bounds = |id| [LOWER_BOUNDS, UPPER_BOUNDS].into_iter().filter_map(move |which| statistic(file, which, id));
-        let path = file.get(FILE_PATH).and_then(Datum::text).unwrap_or_default();
-        let named = file.get(REFERENCED_FILE).into_iter().chain(bounds(DELETED_PATH_COLUMN)).filter_map(Datum::text);
-        finding.holds |= named.chain([path]).any(|path| subject.is_in_path(path));
-
-        let (own, partitions) = subject.column.ids.split_first().ok_or("the column has no id")?;
-        let values = partitions.iter().filter_map(|id| file.get(PARTITION)?.get(Name(*id, "")));
-        let mut values = values.filter_map(|value| {
-            value.long().map(|n| Scalar::Int(n.into())).or(value.bytes().map(|bytes| Scalar::Bytes(bytes.into())))
-        });
-        finding.holds |= values.any(|value| subject.wanted.has(&value));
-        if bounds(*own).filter_map(Datum::bytes).any(|bound| subject.is_bound(bound)) {
-            finding.bounded.push(path.to_owned());
-        }
-        Ok(())
+fn summary_tells(subject: &Subject, listed: &Listed) -> bool {
+    let Some(lead) = subject.lead().filter(|_| subject.columns.len() == 1) else { return false };
+    let own = lead.partitions.iter().filter(|field| field.spec == listed.spec_id);
+    let summaries = own.filter_map(|field| listed.partitions.as_ref()?.get(field.position));
+    let mut bounds = summaries.flat_map(|summary| summary.lower.iter().chain(&summary.upper));
+    bounds.any(|bound| {
+        subject.in_partition(|_| of_bytes(bound, lead.kind)).is_some_and(|hit| hit.verdict == Verdict::Certain)
     })
 }
 
-impl IcebergTable {
-    pub(crate) fn column(&self, name: &str) -> Result<Option<Column>> {
-        let (schema, schemas) = (self.schema()?, self.all_schemas()?);
-        let leaf = field_path(&schema.json, name).ok().and_then(|path| path.last().copied());
-        let Some((leaf, id)) = leaf.and_then(|leaf| Some((leaf, leaf["id"].as_i64()?))) else { return Ok(None) };
-        let kind = leaf["type"].as_str().or(leaf["type"]["type"].as_str()).unwrap_or_default().to_owned();
-        let mut column = Column {
-            kind,
-            ids: vec![id],
-            paths: schemas.iter().filter_map(|schema| path_to(schema, id)).collect(),
-            ..Column::default()
-        };
-        let mut aliases = Aliases::of(self).0;
-        column.paths.extend(aliases.remove(&id).into_iter().flatten().map(|alias| vec![alias]));
-        column.paths.dedup();
-        let names = schemas
-            .iter()
-            .filter_map(|schema| schema["fields"].as_array())
-            .flatten()
-            .filter_map(|field| field["name"].as_str());
-        column.siblings = names.chain(aliases.values().flatten().map(String::as_str)).map(str::to_lowercase).collect();
-        for spec in &self.metadata.partition_specs {
-            for (position, field) in spec
-                .fields
-                .iter()
-                .enumerate()
-                .filter(|(_, field)| field.source_id == Some(id) && field.transform == "identity")
-            {
-                column.ids.push(field.field_id.unwrap_or(1000 + position as i64));
-                column.folders.insert(field.name.clone());
-                column.partitions.push((spec.spec_id, position));
-            }
+fn remarks_tell(subject: &Subject, summary: &Map<String, Value>) -> bool {
+    let mut finding = Finding::default();
+    remarks(subject, summary, &mut finding);
+    finding.holds()
+}
+
+/// Every entry of a manifest or a manifest list is looked at, those of deleted files too.
+pub fn inspect_avro(lookout: &Lookout, bytes: &[u8]) -> Result<Finding, String> {
+    let (subject, mut finding) = (&lookout.subject, Finding::default());
+    Reader::new(bytes)?.for_each(|entry| {
+        if entry.get(MANIFEST_PATH).is_some() {
+            finding.has_bounds |= summary_tells(subject, &Listed::from_entry(entry)?);
+            return Ok(());
         }
-        column.folders.extend(column.paths.iter().map(|path| path.join(".")));
-        Ok(Some(column))
+        let file = entry.get(DATA_FILE).ok_or("it is an Avro data file, which the scan cannot read")?;
+        let bounds = |id| [LOWER_BOUNDS, UPPER_BOUNDS].map(move |which| statistic(file, which, id));
+        let path = file.get(FILE_PATH).and_then(Datum::text).unwrap_or_default();
+        let named = file.get(REFERENCED_FILE).into_iter().chain(bounds(DELETED_PATH_COLUMN).into_iter().flatten());
+        named.filter_map(Datum::text).chain([path]).for_each(|path| finding.add(lookout.in_path(path)));
+
+        finding.add(subject.in_partition(|column| {
+            let value = column.partitions.iter().find_map(|field| file.get(PARTITION)?.get(Name(field.id, "")));
+            let number =
+                value.and_then(Datum::long).map(|number| Stored::Typed(typed_number(number.into(), column.kind)));
+            number.or_else(|| Some(of_bytes(value?.bytes()?, column.kind))).unwrap_or(Stored::Unknown)
+        }));
+        let is_positions = file.get(CONTENT).and_then(Datum::long) == Some(POSITION_DELETES);
+        if !is_positions && file.get(LOWER_BOUNDS).is_some_and(|bounds| bounds.items().next().is_some()) {
+            let lead = subject.lead().and_then(|lead| Some((bounds(lead.id?), lead.kind)));
+            let bound = |side: usize| {
+                let (bounds, kind) = lead?;
+                of_bytes(bounds[side]?.bytes()?, kind).text().map(str::to_owned)
+            };
+            lookout.bounds(path, bound(0), bound(1), &mut finding);
+        }
+        Ok(())
+    })?;
+    Ok(finding)
+}
+
+/// The ids and types of the columns that are no structs.
+fn add_leaves<'a>(record: &'a Value, found: &mut Vec<(i64, &'a str)>) {
+    for field in record["fields"].as_array().into_iter().flatten() {
+        if field["type"]["type"] == "struct" {
+            add_leaves(&field["type"], found);
+        } else {
+            found.extend(field["id"].as_i64().map(|id| (id, field["type"].as_str().unwrap_or_default())));
+        }
+    }
+}
+
+impl IcebergTable {
+    pub(crate) fn uuid(&self) -> &str {
+        &self.metadata.table_uuid
     }
 
-    /// Makes a current snapshot whose manifests tell nothing of deleted files, so that all that do can expire.
-    pub(crate) async fn seal(self, ctx: &Context, approved: &Approved, subject: &Subject) -> Result<()> {
-        IcebergRewrite::of(self).scrub(ctx, approved, &|listed| summary_tells(subject, listed)).await.map(drop)
+    pub(crate) fn columns(&self) -> Result<Vec<Column>> {
+        let (schema, schemas, aliases, mut leaves) =
+            (self.schema()?, self.all_schemas()?, Aliases::of(self).0, Vec::new());
+        add_leaves(&schema.json, &mut leaves);
+        let column = |(id, kind): (i64, &str)| {
+            let today = path_to(&schema.json, id).unwrap_or_default();
+            // A file with no ids goes by the name mapping.
+            let above = &today[..today.len().saturating_sub(1)];
+            let mapped =
+                aliases.get(&id).into_iter().flatten().map(|alias| [above, std::slice::from_ref(alias)].concat());
+            let earlier = schemas.iter().rev().filter_map(|schema| path_to(schema, id));
+            let paths: IndexSet<_> = mapped.chain([today.clone()]).chain(earlier).collect();
+            let mut partitions = Vec::new();
+            for spec in &self.metadata.partition_specs {
+                for (position, field) in spec.fields.iter().enumerate() {
+                    if field.source_id == Some(id) && field.transform == "identity" {
+                        let (name, id) = (field.name.clone(), field.field_id.unwrap_or(1000 + position as i64));
+                        partitions.push(PartitionField { name, id, spec: spec.spec_id, position });
+                    }
+                }
+            }
+            Column {
+                name: today.join("."),
+                kind: KeyType::named(kind),
+                id: Some(id),
+                paths: paths.into_iter().collect(),
+                partitions,
+            }
+        };
+        Ok(leaves.into_iter().map(column).collect())
+    }
+
+    /// Makes a current snapshot whose summary and manifests tell nothing, so that all that do can expire. Answers
+    /// whether that took a commit.
+    pub(crate) async fn seal(self, ctx: &Context, approved: &Approved, lookout: &Lookout) -> Result<bool> {
+        let summary = self.metadata.head().and_then(|head| self.summaries().ok()?.remove(&head.snapshot_id));
+        let must_commit = summary.is_some_and(|summary| remarks_tell(&lookout.subject, &summary));
+        IcebergRewrite::of(self)
+            .scrub(ctx, approved, must_commit, &|listed| summary_tells(&lookout.subject, listed))
+            .await
+    }
+
+    /// Takes those of `keys` that are earlier metadata files out of the log, and answers with them. While the current
+    /// file is among the keys, nothing is gained by that.
+    pub(crate) async fn forget_metadata(
+        mut self,
+        ctx: &Context,
+        approved: &Approved,
+        keys: &HashSet<&str>,
+    ) -> Result<HashSet<String>> {
+        let root = self.root.clone();
+        let among = |uri: &str| root.relative(uri).filter(|key| keys.contains(&**key)).map(String::from);
+        for pause in pauses(ATTEMPTS) {
+            let forgotten: HashSet<_> =
+                self.metadata.metadata_log.iter().filter_map(|entry| among(&entry.metadata_file)).collect();
+            if forgotten.is_empty() || among(&self.pointer.metadata).is_some() {
+                return Ok(HashSet::new());
+            }
+            let intent = &Spool::new(true).seal(ctx, approved).await?;
+            let log: Vec<_> =
+                self.metadata.metadata_log.iter().filter(|entry| among(&entry.metadata_file).is_none()).collect();
+            let change = json!({"forget_metadata_files": forgotten.len()});
+            match self.commit(ctx, intent, change, |patch| patch.set("metadata-log", &log)).await? {
+                Commit::Landed(_) => return Ok(forgotten),
+                Commit::Lost { current, .. } => self = current,
+            }
+            tokio::time::sleep(pause).await;
+        }
+        Err(Error::Failed(format!("other writers won {ATTEMPTS} commits in a row, so the metadata log is as it was")))
     }
 
     /// When each of `keys` that a snapshot refers to will be released.
@@ -116,6 +194,7 @@ impl IcebergTable {
         &self,
         ctx: &Context,
         wanted: Option<&Snapshots>,
+        subject: &Subject,
         keys: &HashMap<&str, i64>,
     ) -> Result<HashMap<String, Due>> {
         let (metadata, owner) = (&self.metadata, Owner::of(self, &self.record(ctx).await?)?);
@@ -133,6 +212,7 @@ impl IcebergTable {
         let among = |uri: &str| self.root.relative(uri).filter(|key| keys.contains_key(&**key)).map(String::from);
 
         let (mut held, mut due) = (HashMap::<String, Vec<String>>::new(), HashMap::<String, Due>::new());
+        let summaries = self.summaries()?;
         for snapshot in &metadata.snapshots {
             let manifests = match &snapshot.manifest_list {
                 Some(list) => list_at(ctx, list, 0).await?.into_iter().map(|listed| listed.manifest).collect(),
@@ -180,12 +260,19 @@ impl IcebergTable {
             };
             let statistics =
                 metadata.all_statistics().filter(|file| file.snapshot_id == id).map(|file| &file.statistics_path);
-            let direct = snapshot.manifest_list.iter().chain(statistics).filter_map(|uri| among(uri));
+            let tells = summaries.get(&id).is_some_and(|summary| remarks_tell(subject, summary));
+            let logged = metadata.metadata_log.iter().map(|entry| &entry.metadata_file).chain([&self.pointer.metadata]);
+            let direct = snapshot.manifest_list.iter().chain(statistics).chain(logged.filter(|_| tells));
+            let direct = direct.filter_map(|uri| among(uri));
             for key in manifests.iter().flat_map(|manifest| held[&manifest.path].iter().cloned()).chain(direct) {
                 let latest = due.entry(key).or_insert(own.clone());
                 *latest = own.clone().max(latest.clone());
             }
         }
+        // No snapshot explains it, so it is a property or the name of a tag.
+        among(&self.pointer.metadata).into_iter().for_each(|key| {
+            due.entry(key).or_insert(Due::Never);
+        });
         Ok(due)
     }
 }

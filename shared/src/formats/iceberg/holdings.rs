@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::change::Listed;
 use super::dates::Dates;
 use super::expiry::{self, Expiry, Window};
-use super::live::{PARALLEL_READS, list_at};
+use super::live::{PARALLEL_READS, list_of};
 use super::manifest;
 use super::metadata::{MAIN, Snapshot, inflate};
 use super::retained::Owner;
@@ -24,7 +24,6 @@ use crate::oversight::audit::holdings::{End, File, Holdings, KEEP_LAST, Keeper, 
 use crate::policy::{Engine, Terms};
 use crate::report::SnapshotKept;
 use crate::storage::locate;
-use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
 
 /// What a run would expire at any time to come, if the table stayed as it is.
@@ -139,9 +138,7 @@ impl IcebergTable {
         holdings: &Holdings,
     ) -> Result<Vec<(Listed, File)>> {
         let read = |(snapshot, claim): (Snapshot, File)| async move {
-            let unlisted = || Refusal::Unsupported("a snapshot with no manifest list".into());
-            let uri = snapshot.manifest_list.ok_or_else(unlisted)?;
-            Ok::<_, Error>((list_at(ctx, &uri, snapshot.summary.files()).await?, claim))
+            Ok::<_, Error>((list_of(ctx, &snapshot).await?, claim))
         };
         let mut manifests: HashMap<String, (Listed, File)> = HashMap::new();
         let mut lists = stream::iter(claims).map(read).buffered(PARALLEL_READS);

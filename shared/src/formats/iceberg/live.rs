@@ -8,7 +8,7 @@ use super::avro::Datum;
 use super::change::Listed;
 use super::dates::Dates;
 use super::manifest::{File, read_list};
-use super::metadata::{MAIN, Spec};
+use super::metadata::{MAIN, Snapshot, Spec};
 use super::table::IcebergTable;
 use crate::context::Context;
 use crate::dating::{Dated, Question};
@@ -25,6 +25,20 @@ pub(super) async fn list_at(ctx: &Context, uri: &str, files: i64) -> Result<Vec<
     read_list(&bytes, files, Listed::from_entry).map_err(|cause| Error::unreadable(uri, cause))
 }
 
+/// Version 1 may name its manifests with no list, and each then says its own spec.
+pub(super) async fn list_of(ctx: &Context, snapshot: &Snapshot) -> Result<Vec<Listed>> {
+    if let Some(uri) = &snapshot.manifest_list {
+        return list_at(ctx, uri, snapshot.summary.files()).await;
+    }
+    let describe = |path: String| async move {
+        let bytes = ctx.storage.read(&locate(&path)?).await?;
+        Listed::of_manifest(path.clone(), &bytes, snapshot.snapshot_id).map_err(|cause| Error::unreadable(path, cause))
+    };
+    let paths =
+        snapshot.manifests.clone().ok_or_else(|| Refusal::Unsupported("a snapshot that names no manifests".into()))?;
+    stream::iter(paths).map(describe).buffered(PARALLEL_READS).try_collect().await
+}
+
 impl IcebergTable {
     pub(super) async fn manifests(&self, ctx: &Context) -> Result<Vec<Listed>> {
         self.manifests_of(ctx, MAIN).await
@@ -32,11 +46,7 @@ impl IcebergTable {
 
     pub(super) async fn manifests_of(&self, ctx: &Context, branch: &str) -> Result<Vec<Listed>> {
         let Some(head) = self.metadata.head_of(branch) else { return Ok(Vec::new()) };
-        let uri = head
-            .manifest_list
-            .as_ref()
-            .ok_or_else(|| Refusal::Unsupported("a current snapshot with no manifest list".into()))?;
-        list_at(ctx, uri, head.summary.files()).await
+        list_of(ctx, head).await
     }
 
     /// What `read` makes of each live entry of a manifest. It is given the manifest's own spec, the entry and its file.

@@ -117,7 +117,8 @@ impl IcebergTable {
 
     async fn commit_mark(&self, ctx: &Context, intent: &Intent, branch: String, mark: Mark) -> Result<Commit> {
         let manifests = self.manifests_of(ctx, &branch).await?;
-        let edits = manifests.into_iter().map(|listed| Edit { listed, remove: BTreeSet::new(), scrub: false });
+        let edits =
+            manifests.into_iter().map(|listed| Edit { listed, remove: BTreeSet::new(), scrub: false, merge: false });
         let head = self.metadata.head_of(&branch).map(|head| head.snapshot_id);
         let mut summary = head.and_then(|head| self.summaries().ok()?.remove(&head)).unwrap_or_default();
         summary.retain(|key, _| key.starts_with("total-"));

@@ -6,11 +6,12 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use tokio::sync::OnceCell;
 
 use super::metadata::{DATA_PATHS, MAIN, METADATA_PATH, Metadata, inflate};
 use crate::catalog::{Entry, Pointer, Table};
 use crate::context::Context;
-use crate::storage::{Location, locate};
+use crate::storage::{Location, Protection, locate};
 use crate::sweep::record::Record;
 use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
@@ -21,6 +22,8 @@ pub struct IcebergTable {
     pub(super) json: Bytes,
     pub(super) metadata: Metadata,
     pub root: Location,
+    /// That of its metadata file, once a commit has asked.
+    pub(super) protection: OnceCell<Protection>,
 }
 
 impl IcebergTable {
@@ -70,7 +73,7 @@ impl IcebergTable {
         if let Some(cause) = metadata.contradiction() {
             return Err(Error::unreadable(&pointer.metadata, cause));
         }
-        Ok(Self { entry, pointer, json, root: locate(&metadata.location)?, metadata })
+        Ok(Self { entry, pointer, json, root: locate(&metadata.location)?, metadata, protection: OnceCell::new() })
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -1,6 +1,7 @@
 //! One table's audit: everything that storage holds below its location, held against its metadata and the policy.
 
 use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::calendar::{Dating, Span, day_of, instant};
@@ -19,6 +20,7 @@ use crate::policy::{Age, Terms};
 use crate::report::{Tally, count};
 use crate::storage::{Location, Object, Page, Part, Visitor};
 use crate::sweep::guard::{self, Proposal};
+use crate::sweep::left::LeftOutside;
 
 const OUTSIDE: End = End::Open("it lies outside the table's location, where runs delete nothing");
 
@@ -37,6 +39,11 @@ struct Count<'a> {
     droppable: Tally,
     null: Tally,
     unknown: Tally,
+    /// What was written before this is past its retention and the grace, whatever its name says.
+    written_before: Option<Timestamp>,
+    /// Overdue files that retention does not see, and the first of them.
+    unseen: Tally,
+    first_unseen: Option<String>,
 }
 
 impl Count<'_> {
@@ -62,7 +69,15 @@ impl Count<'_> {
         let is_live = matches!(place, Place::Live { .. });
         let span = match file.dating {
             Some(Err(Dated::Null)) if is_live => return self.null += Tally::one(size),
-            Some(Err(_)) if is_live => return self.unknown += Tally::one(size),
+            Some(Err(_)) if is_live => {
+                if let Some(key) = key.filter(|key| Some(written) < self.written_before && !has_hidden_name(key)) {
+                    self.count_unseen(
+                        format!("{}, which does not fit the `layout`", self.holdings.root.join(key)),
+                        size,
+                    );
+                }
+                return self.unknown += Tally::one(size);
+            }
             dating => dating.and_then(Result::ok),
         };
         // Rows are no younger than their file.
@@ -80,6 +95,29 @@ impl Count<'_> {
         }
         fate.gone = if key.is_some() { fate.gone } else { OUTSIDE };
         self.ledger.add(fate, (span.first, by_writing), size);
+    }
+
+    fn count_unseen(&mut self, what: String, size: u64) {
+        self.unseen += Tally::one(size);
+        self.first_unseen.get_or_insert(what);
+    }
+
+    /// A file in another table's location is that table's to answer for.
+    async fn left_outside(&mut self, table: &Table) -> Result<()> {
+        let (ctx, holdings) = (self.ctx, self.holdings);
+        let left = LeftOutside::load(&ctx.state, &holdings.root).await?.files;
+        let places =
+            left.iter().filter(|file| !holdings.outside.contains_key(*file)).filter_map(|file| Location::parse(file));
+        let places = places.filter(|at| ctx.neighbours.check(&table.name, at).is_ok());
+        let sized = |at: Location| async move { ctx.storage.size(&at).await.map(|size| size.map(|size| (at, size))) };
+        let found: Vec<_> = stream::iter(places).map(sized).buffered(32).try_collect().await?;
+        for (at, size) in found.into_iter().flatten() {
+            self.count_unseen(
+                format!("{at}, which retention dropped and which lies outside the table's location"),
+                size,
+            );
+        }
+        Ok(())
     }
 
     async fn list(&mut self, root: &Location) -> Result<()> {
@@ -150,9 +188,15 @@ pub async fn audit(
         droppable: none,
         null: none,
         unknown: none,
+        written_before: terms.retention.as_ref().filter(|_| table.kind == Kind::Folder).map(|retention| {
+            retention.question(grace.before(ctx.now, &ctx.policy.timezone), &ctx.policy.timezone).cutoff.instant
+        }),
+        unseen: none,
+        first_unseen: None,
     };
     found.everything().await?;
-    let Count { mut ledger, dated, droppable, null, unknown, .. } = found;
+    found.left_outside(table).await?;
+    let Count { mut ledger, dated, droppable, null, unknown, unseen, first_unseen, .. } = found;
 
     let mut report = unaudited(ctx, table);
     report.undated = null;
@@ -179,6 +223,12 @@ pub async fn audit(
     (report.holdings, report.oldest) = ledger.close();
     report.holdings.iter().for_each(|holding| report.overdue += holding.overdue);
 
+    if let Some(first) = first_unseen.filter(|_| hold.is_none()) {
+        report.overdue += unseen;
+        report
+            .notes
+            .push(format!("no run will delete {} past the retention, such as {first}", count(unseen.files, "file")));
+    }
     // A folder may hold other things beside what its layout describes, but not only those.
     let unreadable = unknown.files > 0 && (table.kind != Kind::Folder || dated.files == 0);
     if unreadable && terms.retention.is_some() && hold.is_none() {

@@ -5,7 +5,8 @@ mod runs;
 mod tables;
 mod trouble;
 
-use self::markup::{Text, folded, money, names, section};
+pub(crate) use self::markup::Text;
+use self::markup::{folded, money, names, section};
 use super::history::{History, Totals};
 use crate::policy::Age;
 use crate::report::{RunReport, Status, count, grouped, size};

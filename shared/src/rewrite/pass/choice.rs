@@ -1,4 +1,4 @@
-//! Which files a pass takes: what they hold, and whether they are archived.
+//! Which files a pass takes: what they hold, and how they are protected.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,11 +11,11 @@ use crate::archive::TAG;
 use crate::clock::{Deadline, Step};
 use crate::context::Context;
 use crate::dating::Dated;
-use crate::policy::Class;
-use crate::rewrite::groups::{Candidate, Group, Packing};
+use crate::policy::Age;
+use crate::rewrite::groups::{Candidate, Group, Packing, hides_much};
 use crate::rewrite::job::Probe;
-use crate::rewrite::{Input, Job, Rewritable};
-use crate::storage::{Location, locate};
+use crate::rewrite::{Input, Job, Mask, Rewritable};
+use crate::storage::{Location, Protection, locate};
 use crate::workers::{compute, cores};
 
 const PARALLEL_LOOKS: usize = 32;
@@ -25,11 +25,16 @@ fn probe_id(input: &Input) -> u64 {
     id(&format!("{} {:?}", input.uri, input.masks))
 }
 
-async fn is_archived(ctx: &Context, uri: &str) -> Result<bool> {
-    let at = locate(uri)?;
-    let Some(tiers) = ctx.storage.tiers().filter(|_| !at.is_local()) else { return Ok(false) };
-    let (class, tags) = tokio::try_join!(tiers.class(&at), tiers.tags(&at))?;
-    Ok(!matches!(class, Class::Standard | Class::IntelligentTiering) || tags.is_some_and(|tags| tags.contains_key(TAG)))
+/// How a data file is protected. Its tags are always asked for, since S3 hides them from those who may not read them.
+pub async fn protection_of(ctx: &Context, at: &Location) -> Result<Protection> {
+    let tags = async {
+        match ctx.storage.tiers().filter(|_| !at.is_local()) {
+            Some(tiers) => tiers.tags(at).await,
+            None => Ok(None),
+        }
+    };
+    let (protection, tags) = tokio::try_join!(ctx.storage.protection(at), tags)?;
+    Ok(Protection { tags: tags.unwrap_or(protection.tags.clone()), ..protection })
 }
 
 impl Rewrite<'_> {
@@ -37,25 +42,49 @@ impl Rewrite<'_> {
         self.progress.probes.get(&probe_id(input)).copied()
     }
 
-    pub(super) fn is_archived(&self, input: &Input) -> bool {
-        self.progress.is_archived.get(&id(&input.uri)) == Some(&true)
+    /// `None` until the file has been looked at.
+    fn protection(&self, input: &Input) -> Option<&Protection> {
+        self.progress.protections.get_index(*self.progress.looks.get(&id(&input.uri))?)
     }
 
-    /// Learns which of the files are archived.
+    /// That of the files which replace this one. The archive stage tags those itself, by their own dates.
+    pub(super) fn protection_after(&self, input: &Input) -> Protection {
+        let mut protection = self.protection(input).cloned().unwrap_or_default();
+        protection.tags.remove(TAG);
+        protection
+    }
+
+    /// Whether the file is in a class that cannot be read without a restore.
+    pub(super) fn is_offline(&self, input: &Input) -> bool {
+        self.progress.unreadable.contains(&id(&input.uri)) || self.protection(input).is_some_and(Protection::is_offline)
+    }
+
+    /// Merging such a file would cost more than it saves.
+    fn is_archived(&self, input: &Input) -> bool {
+        self.protection(input).is_some_and(|own| own.is_cold() || own.tags.contains_key(TAG))
+    }
+
+    /// Learns how the files are protected.
     async fn look(&mut self, inputs: impl Iterator<Item = &Arc<Input>>, deadline: Deadline) -> Result<Step> {
-        let unknown: Vec<_> = inputs.filter(|input| !self.progress.is_archived.contains_key(&id(&input.uri))).collect();
+        let unknown: Vec<_> = inputs.filter(|input| self.protection(input).is_none()).collect();
         for (index, wave) in unknown.chunks(PARALLEL_LOOKS).enumerate() {
             if index > 0 && deadline.passed() {
                 return Ok(Step::Continue);
             }
-            let answers =
-                futures::future::try_join_all(wave.iter().map(|input| is_archived(self.ctx, &input.uri))).await?;
-            self.progress.is_archived.extend(wave.iter().map(|input| id(&input.uri)).zip(answers));
+            let ctx = self.ctx;
+            let look = |input: &&Arc<Input>| {
+                let at = locate(&input.uri);
+                async move { protection_of(ctx, &at?).await }
+            };
+            for (input, protection) in wave.iter().zip(futures::future::try_join_all(wave.iter().map(look)).await?) {
+                let (index, _) = self.progress.protections.insert_full(protection);
+                self.progress.looks.insert(id(&input.uri), index);
+            }
         }
         Ok(Step::Done(()))
     }
 
-    /// Retention reads no archived file. An erasure must, since it has to know.
+    /// Retention reads no file in an offline class. An erasure tries, since it has to know.
     pub(super) async fn probe(
         &mut self,
         table: &dyn Rewritable,
@@ -66,7 +95,7 @@ impl Rewrite<'_> {
             return Ok(Step::Continue);
         }
         let mut due: VecDeque<_> =
-            suspects.iter().filter(|input| self.found(input).is_none() && !self.is_archived(input)).collect();
+            suspects.iter().filter(|input| self.found(input).is_none() && !self.is_offline(input)).collect();
         if due.is_empty() {
             return Ok(Step::Done(()));
         }
@@ -82,14 +111,45 @@ impl Rewrite<'_> {
             stream::iter(started.fuse()).map(probe).buffer_unordered(2 * cores()).collect::<Vec<_>>().await
         {
             match result {
-                Err(error) if error.is_offline() => drop(self.progress.is_archived.insert(id(&input.uri), true)),
+                Err(error) if error.is_offline() => drop(self.progress.unreadable.insert(id(&input.uri))),
                 result => drop(self.progress.probes.insert(probe_id(&input), result?)),
             }
         }
         Ok(if due.is_empty() { Step::Done(()) } else { Step::Continue })
     }
 
-    /// Only files that would be rewritten are asked whether they are archived. If one is, the rest is grouped anew.
+    /// Whether the policy lets compaction take the file.
+    pub(super) fn may_compact(&self, input: &Input, has_window: bool) -> bool {
+        let (now, zone) = (self.ctx.now, &self.ctx.policy.timezone);
+        let is_ours = self.progress.written.contains(&id(&input.uri));
+        self.goal.compact.as_ref().is_some_and(|compact| {
+            let is_settled = |age: &Age| is_ours || input.modified_ms <= age.before(now, zone).as_millisecond();
+            (!has_window || input.answers.last() == Some(&Dated::Recent))
+                && compact.min_age.as_ref().is_none_or(is_settled)
+                && !input.is_clustered
+                && !self.progress.merged.contains(&(input.partition as u64))
+        })
+    }
+
+    /// Whether only reading the file can tell if deletes hide much of it. A vector's count is exact.
+    pub(super) fn may_be_mostly_hidden(input: &Input) -> bool {
+        let is_exact = |mask: &Arc<Mask>| matches!(**mask, Mask::Vector { .. } | Mask::Inline { .. });
+        input.flaw.is_none() && !input.masks.iter().all(is_exact) && hides_much(input, most_hidden(input))
+    }
+
+    fn candidate(&self, input: &Arc<Input>, has_window: bool) -> Candidate {
+        let parts = input.masks.iter().filter_map(|mask| mask.uri()).chain([input.uri.as_str()]);
+        let is_doomed = parts.filter_map(Location::parse).any(|at| self.goal.doomed.contains(&at));
+        Candidate {
+            forced: is_doomed || self.found(input).is_some_and(|probe| probe.matching > 0),
+            mergeable: self.may_compact(input, has_window) && !self.is_archived(input),
+            hidden_rows: self.found(input).map_or_else(|| most_hidden(input), |probe| probe.hidden),
+            protection: self.progress.looks.get(&id(&input.uri)).copied().unwrap_or(0),
+            input: input.clone(),
+        }
+    }
+
+    /// Only files that would be rewritten are asked how they are protected. The answers may change the groups.
     pub(super) async fn group(
         &mut self,
         inputs: &[Arc<Input>],
@@ -97,42 +157,33 @@ impl Rewrite<'_> {
         packing: &Packing<'_>,
         deadline: Deadline,
     ) -> Result<Step<Vec<Group>>> {
-        let goal = self.goal;
-        let candidate = |input: &Arc<Input>| {
-            let doomed = input
-                .masks
-                .iter()
-                .filter_map(|mask| Location::parse(mask.uri()?))
-                .any(|at| goal.doomed_masks.contains(&at));
-            let in_window = !has_window || input.answers.last() == Some(&Dated::Recent);
-            Candidate {
-                forced: doomed || self.found(input).is_some_and(|probe| probe.matching > 0),
-                mergeable: goal.compact.is_some()
-                    && in_window
-                    && !self.progress.merged.contains(&(input.partition as u64)),
-                input: input.clone(),
-            }
-        };
-        let mut candidates: Vec<_> = inputs.iter().map(candidate).collect();
-        if goal.floor.is_some() {
-            let too_young = |file: &Candidate| {
-                self.found(&file.input).is_some_and(|probe| probe.visible > 0)
-                    && file.input.answers.last().map(|dated| dated.trusting_bounds()) != Some(Dated::Old)
+        let mut inputs: Vec<_> = inputs.iter().collect();
+        if self.goal.floor.is_some() {
+            let is_too_young = |input: &Arc<Input>| {
+                self.found(input).is_some_and(|probe| probe.visible > 0)
+                    && input.answers.last().map(|dated| dated.trusting_bounds()) != Some(Dated::Old)
             };
-            let before = candidates.len();
-            candidates.retain(|file| !too_young(file));
-            self.progress.left_too_young = (before - candidates.len()) as u64;
+            self.progress.left_too_young = inputs.extract_if(.., |input| is_too_young(input)).count() as u64;
         }
         loop {
-            candidates.retain(|file| !self.is_archived(&file.input));
+            let readable = inputs.iter().filter(|input| !self.is_offline(input));
+            let mut candidates: Vec<_> = readable.map(|input| self.candidate(input, has_window)).collect();
+            // Rows go in a commit of their own, so that readers of changes can pass over the one that only merges.
+            if !self.ctx.dry_run && candidates.iter().any(|file| file.forced) {
+                candidates.iter_mut().for_each(|file| file.mergeable = false);
+            }
             let groups = packing.groups(&candidates);
             let members = || groups.iter().flat_map(|group| &group.inputs);
+            if members().all(|input| self.protection(input).is_some()) {
+                return Ok(Step::Done(groups));
+            }
             if self.look(members(), deadline).await? == Step::Continue {
                 return Ok(Step::Continue);
             }
-            if !members().any(|input| self.is_archived(input)) {
-                return Ok(Step::Done(groups));
-            }
         }
     }
+}
+
+fn most_hidden(input: &Input) -> u64 {
+    input.masks.iter().map(|mask| mask.rows()).fold(0, u64::saturating_add)
 }

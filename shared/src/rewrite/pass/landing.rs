@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{Rewrite, id};
 use crate::report::RewriteReport;
-use crate::rewrite::{Input, Purpose, Replacement, Rewritable, outside};
+use crate::rewrite::ledger::Ledger;
+use crate::rewrite::{Input, Purpose, Replacement, Rewritable};
 use crate::sweep::drops::Dropped;
 use crate::sweep::guard::Approved;
 use crate::{Error, Result};
@@ -27,21 +28,25 @@ impl Rewrite<'_> {
             let files = losing.map(|input| input.uri.clone()).collect();
             record = Some(Dropped::of_rows(self.table, table.root(), files, question)?.announce(ctx).await?);
         }
-        let held = |input: &&Arc<Input>| {
-            self.found(input).is_some_and(|probe| probe.matching > 0) && table.root().relative(&input.uri).is_none()
-        };
-        let left: Vec<_> =
-            done.iter().flat_map(|done| &done.inputs).filter(held).map(|input| input.uri.clone()).collect();
-        if let Some(key) = self.progress.outside_key.as_ref().filter(|_| !left.is_empty()) {
-            outside::add(&ctx.state, key, &left).await?;
+        let mut label = record.as_ref().map(|record| record.label().to_owned());
+        if let Some(key) = &self.goal.ledger_key {
+            let inputs = || done.iter().flat_map(|done| &done.inputs);
+            let held = |input: &&Arc<Input>| {
+                self.found(input).is_some_and(|probe| probe.matching > 0) && table.root().relative(&input.uri).is_none()
+            };
+            let rows: Vec<_> = done.iter().map(|done| (done.inputs[0].uri.as_str(), done.deleted_rows)).collect();
+            let outside = inputs().filter(held).map(|input| input.uri.clone()).collect();
+            label = Some(Ledger::announce(&ctx.state, key, &rows, outside).await?);
         }
         let purpose = if deletes || self.goal.subjects.is_some() { self.purpose() } else { Purpose::Compaction };
-        let origin = table.commit(ctx, approved, purpose, done, record.as_ref().map(Dropped::label)).await?;
+        let origin = table.commit(ctx, approved, purpose, done, label.as_deref()).await?;
+        if let Some((key, label)) = self.goal.ledger_key.as_ref().zip(label) {
+            Ledger::settle(&ctx.state, key, &label, origin.is_some()).await?;
+        }
         for done in done.iter().filter(|_| origin.is_some()) {
             self.count(&done.inputs, done.deleted_rows);
             self.count_written(done);
         }
-        self.progress.left_outside.extend(left.into_iter().filter(|_| origin.is_some()));
         if let Some(record) = record {
             record.settle(ctx, origin.clone()).await?;
         }

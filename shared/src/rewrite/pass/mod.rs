@@ -7,19 +7,22 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
+use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+pub use self::choice::protection_of;
 use super::groups::{Group, Packing};
 use super::job::Probe;
-use super::{Budget, Filter, Input, Job, Purpose, Replacement, Rewritable, Shape, Wanted};
-use crate::catalog::Table;
+use super::ledger::Ledger;
+use super::{Budget, Filter, Input, Job, Layout, Purpose, Replacement, Rewritable, Shape, aged_rows};
+use crate::catalog::{Kind, Table};
 use crate::clock::{Deadline, Step};
 use crate::context::Context;
 use crate::dating::{Dated, Question};
 use crate::policy::Compact;
-use crate::report::TableReport;
-use crate::storage::Location;
+use crate::report::{RewriteReport, TableReport};
+use crate::storage::{Location, Protection};
 use crate::sweep::drops;
 use crate::sweep::guard::{self, Approved, Proposal};
 use crate::sweep::refusal::Refusal;
@@ -33,16 +36,20 @@ const COMMIT_BYTES: u64 = 4 << 30;
 /// Each pass merges what the groups of the last left over. A table that is written to all the time never runs out of that.
 const PASSES: u32 = 12;
 
+type MakeFilter = Box<dyn Fn(&Shape) -> Filter>;
+
 #[derive(Default)]
 pub struct Goal {
     /// Files that are wholly past this are left to the retention stage.
     pub retention: Option<Question>,
     pub aged_rows: bool,
     pub compact: Option<Compact>,
-    /// A column, and the values whose rows are to be erased.
-    pub subjects: Option<(String, Arc<Wanted>)>,
-    /// Delete files that must not outlive the erasure.
-    pub doomed_masks: HashSet<Location>,
+    /// The rows that are to be erased.
+    pub subjects: Option<MakeFilter>,
+    /// Data and delete files that must not outlive the erasure, whether or not a reader sees anybody in them.
+    pub doomed: HashSet<Location>,
+    /// Where in `state` the erasure's [`Ledger`] is.
+    pub ledger_key: Option<String>,
     /// Whether `keep_at_least` binds the erasure, and what tells that a file is past it, if anything can.
     pub floor: Option<Option<Question>>,
 }
@@ -52,7 +59,13 @@ pub struct Goal {
 #[serde(default)]
 pub struct Progress {
     probes: HashMap<u64, Probe>,
-    is_archived: HashMap<u64, bool>,
+    /// For each file that has been looked at, a position among the protections.
+    looks: HashMap<u64, usize>,
+    protections: IndexSet<Protection>,
+    /// Files that turned out to need a restore.
+    unreadable: HashSet<u64>,
+    /// The bytes that compaction has read, which `max_bytes` limits.
+    compacted_bytes: u64,
     written: HashSet<u64>,
     folded: HashSet<u64>,
     /// Partitions that need no more merging.
@@ -64,11 +77,6 @@ pub struct Progress {
     /// Files that hold, or may hold, rows that are to go, and that stay as they are.
     pub left_archived: Vec<String>,
     pub left_too_young: u64,
-    /// Replaced files that held such rows and lie outside the table's location.
-    pub left_outside: Vec<String>,
-    /// Where in `state` those files are recorded ahead of each commit.
-    #[serde(skip)]
-    pub(crate) outside_key: Option<String>,
 }
 
 pub struct Rewrite<'a> {
@@ -82,7 +90,7 @@ pub struct Rewrite<'a> {
 /// What every job of a pass shares.
 struct Tools {
     shape: Arc<Shape>,
-    filter: Option<Arc<Filter>>,
+    filter: Option<Filter>,
 }
 
 fn id(uri: &str) -> u64 {
@@ -102,11 +110,43 @@ impl Rewrite<'_> {
         loop {
             let mut table = super::open(self.ctx, self.table).await?;
             match self.pass(&mut *table, deadline).await? {
-                Step::Done(()) => return Ok(Step::Done(())),
+                Step::Done(()) => return self.tidy(table).await.map(Step::Done),
                 Step::Continue if deadline.passed() => return Ok(Step::Continue),
                 Step::Continue => {}
             }
         }
+    }
+
+    /// A commit that rewrites files merges manifests as it goes. A saved plan lists files, and says nothing of this.
+    async fn tidy(&mut self, table: Box<dyn Rewritable>) -> Result<()> {
+        if self.goal.compact.is_none() || !self.ctx.review.is_off() {
+            return Ok(());
+        }
+        let has_rewritten = self.report.rewrite.is_some_and(|done| done.rewritten_files > 0);
+        if has_rewritten && self.table.kind == Kind::Iceberg {
+            return Ok(());
+        }
+        let mut table = if self.progress.commits > 0 { super::open(self.ctx, self.table).await? } else { table };
+        if table.tidy(self.ctx, None).await? == RewriteReport::default() {
+            return Ok(());
+        }
+        match table.check(self.ctx, self.table, Purpose::Compaction).await {
+            Err(refusal @ Error::Refused(_)) => self.report.note(format!("its metadata is left as it is: {refusal}")),
+            checked => {
+                let approved = checked.and_then(|()| self.review(&*table, 0, 0))?;
+                self.report.count_rewrite(table.tidy(self.ctx, approved.as_ref()).await?);
+            }
+        }
+        Ok(())
+    }
+
+    fn layout(&self, table: &dyn Rewritable) -> Result<Option<Arc<Layout>>> {
+        // A table that cannot be rewritten is refused once there is something to rewrite.
+        let Some((compact, Ok(shape))) = self.goal.compact.as_ref().map(|compact| (compact, table.shape())) else {
+            return Ok(None);
+        };
+        let asked = Layout::of_policy(compact, &shape)?;
+        Ok(if asked.is_some() { asked } else { table.layout(&shape)? }.map(Arc::new))
     }
 
     fn review(&self, table: &dyn Rewritable, bytes: u64, of_bytes: u64) -> Result<Option<Approved>> {
@@ -119,10 +159,10 @@ impl Rewrite<'_> {
     fn tools(&self, table: &dyn Rewritable) -> Result<Tools> {
         let shape = Arc::new(table.shape()?);
         let filter = match (&self.goal.subjects, self.goal.retention.as_ref().filter(|_| self.goal.aged_rows)) {
-            (Some((column, wanted)), _) => Some(Filter::among(&shape, column, wanted.clone())?),
-            (None, question) => question.map(|question| Filter::aged(table, &shape, question)).transpose()?,
+            (Some(filter), _) => Some(filter(&shape)),
+            (None, question) => question.map(|question| aged_rows(table, &shape, question)).transpose()?,
         };
-        Ok(Tools { shape, filter: filter.map(Arc::new) })
+        Ok(Tools { shape, filter })
     }
 
     async fn pass(&mut self, table: &mut dyn Rewritable, deadline: Deadline) -> Result<Step> {
@@ -137,6 +177,9 @@ impl Rewrite<'_> {
         let answer = |input: &Input| if goal.aged_rows { input.answers[0] } else { input.answers[0].trusting_bounds() };
         let (mut old, inputs): (Vec<_>, Vec<_>) =
             inputs.partition(|input| goal.retention.is_some() && answer(input) == Dated::Old);
+        if let Some(key) = goal.ledger_key.as_ref().filter(|_| !ctx.dry_run) {
+            Ledger::recover(ctx, key, table, inputs.iter().map(|input| input.uri.as_str())).await?;
+        }
         let all_bytes: u64 = old.iter().chain(&inputs).map(|input| input.size).sum();
 
         let is_ours = |input: &Input| self.progress.written.contains(&id(&input.uri));
@@ -166,21 +209,27 @@ impl Rewrite<'_> {
             approved = self.review(table, dropped + aged, dropped + all_bytes)?;
         }
 
-        let zorder = goal.compact.as_ref().map_or(&[][..], |compact| &compact.zorder_by);
-        if !zorder.is_empty() && !table.takes_zorder() {
-            self.report.note("`zorder_by` is for Delta tables; this one is compacted without it");
+        let masked =
+            |input: &&Arc<Input>| self.may_compact(input, window.is_some()) && Self::may_be_mostly_hidden(input);
+        let masked: Vec<_> = inputs.iter().filter(masked).cloned().collect();
+        if self.probe(table, &masked, deadline).await? == Step::Continue {
+            return Ok(Step::Continue);
         }
-        let ordered_by = Some(zorder.join(",")).filter(|_| !zorder.is_empty() && table.takes_zorder());
-        let wanted = goal.compact.as_ref().and_then(|compact| compact.target_size).map(|size| size.0);
-        let budget = Budget::new(wanted.or(table.target_size()), ordered_by.is_some());
-        let min_files = goal.compact.as_ref().map_or(2, |compact| compact.min_files as usize);
-        let packing = Packing { target: budget.target, min_files, ordered_by: ordered_by.as_deref() };
+        let (layout, compact) = (self.layout(table)?, goal.compact.clone().unwrap_or_default());
+        let budget = Budget::new(compact.target_size.map(|size| size.0).or(table.target_size()), layout.is_some());
+        let packing = Packing {
+            target: budget.target,
+            min_files: compact.min_files as usize,
+            layout: layout.as_deref(),
+            has_time: deadline.is_never(),
+            allowance: compact.max_bytes.map_or(u64::MAX, |most| most.0.saturating_sub(self.progress.compacted_bytes)),
+        };
         let Step::Done(groups) = self.group(&inputs, window.is_some(), &packing, deadline).await? else {
             return Ok(Step::Continue);
         };
         let unread = suspects.iter().filter(|input| self.found(input).is_none_or(|probe| probe.matching > 0));
         self.progress.left_archived =
-            unread.filter(|input| self.is_archived(input)).map(|input| input.uri.clone()).collect();
+            unread.filter(|input| self.is_offline(input)).map(|input| input.uri.clone()).collect();
         if groups.is_empty() {
             return Ok(Step::Done(()));
         }
@@ -195,11 +244,6 @@ impl Rewrite<'_> {
             return Err(Refusal::NotRewritable(format!("{flaw} ({uri})")).into());
         }
         let tools = self.tools(table)?;
-        let order = zorder.iter().filter(|_| ordered_by.is_some()).map(|name| match tools.shape.path(name)? {
-            path if path[0] < tools.shape.data_columns => Ok(path),
-            _ => Err(Refusal::Forbidden(format!("`zorder_by` names `{name}`, which is a partition column"))),
-        });
-        let order = order.collect::<Result<Vec<_>, _>>()?;
         let Some(approved) = approved else {
             for inputs in groups.iter().map(|group| &group.inputs) {
                 inputs.iter().for_each(|input| ctx.review.record(&self.table.name, Act::Rewrite, &input.uri));
@@ -216,21 +260,24 @@ impl Rewrite<'_> {
             .iter()
             .filter(|group| group.merges)
             .for_each(|group| *pieces.entry(group.inputs[0].partition as u64).or_default() += 1);
+        let merges_next = goal.compact.is_some() && pieces.is_empty();
         let mut groups = VecDeque::from(groups);
         while !groups.is_empty() {
             approved.confirm(ctx).await?;
             let job = |group: Group| {
+                let protection = self.protection_after(&group.inputs[0]);
                 let mut job =
                     Job::new(ctx, table, tools.shape.clone(), group.inputs, tools.filter.clone(), budget.target);
-                let ordered_by = ordered_by.clone().filter(|_| group.merges);
-                job.zorder = if group.merges { order.clone() } else { Vec::new() };
-                async move { compute(job.run()).await.map(|done| Replacement { ordered_by, ..done }) }
+                (job.layout, job.protection) = (layout.clone().filter(|_| group.merges), protection);
+                compute(job.run())
             };
             let (done, error) = wave(&mut groups, budget.workers, deadline, job).await;
             if !done.is_empty() && !self.commit(table, &approved, &done).await? {
                 return Ok(Step::Continue);
             }
             error.map_or(Ok(()), Err)?;
+            let read = done.iter().filter(|_| !merges_next).flat_map(|done| &done.inputs);
+            self.progress.compacted_bytes += read.map(|input| input.size).sum::<u64>();
             let partitions = done.iter().map(|done| done.inputs[0].partition as u64);
             self.progress.merged.extend(partitions.filter(|partition| pieces.get(partition) == Some(&1)));
             if deadline.passed() && !groups.is_empty() {
@@ -238,7 +285,7 @@ impl Rewrite<'_> {
             }
         }
         self.progress.passes += 1;
-        let settled = pieces.values().all(|pieces| *pieces == 1) || self.progress.passes >= PASSES;
+        let settled = (!merges_next && pieces.values().all(|pieces| *pieces == 1)) || self.progress.passes >= PASSES;
         Ok(if settled { Step::Done(()) } else { Step::Continue })
     }
 }
@@ -259,7 +306,7 @@ async fn wave<F: Future<Output = Result<Replacement>>>(
             && let Some(group) = groups.pop_front()
         {
             files += group.inputs.len();
-            bytes += group.inputs.iter().map(|input| input.size).sum::<u64>();
+            bytes += group.bytes();
             running.push(job(group));
         }
         match running.next().await {

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::Attempt;
-use crate::state::{encode, versioned};
+use crate::state::{Format, encode, versioned};
 use crate::storage::Location;
 use crate::{Error, Result};
 
@@ -34,7 +34,7 @@ fn take(path: &Path, body: &[u8]) -> io::Result<Attempt<FileLock>> {
 
 impl FileLock {
     pub(super) fn take(at: &Location, run: &str) -> Result<Attempt<Self>> {
-        let body = encode(&versioned(serde_json::json!({"run": run})))?;
+        let body = encode(&versioned(Format::Work, serde_json::json!({"run": run})))?;
         take(Path::new(&at.to_string()), &body).map_err(|error| Error::request(format!("lock {at}"), error))
     }
 

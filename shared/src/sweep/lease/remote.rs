@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use super::Attempt;
-use crate::state::{State, encode, versioned};
+use crate::state::{Format, State, encode, versioned};
 use crate::storage::{Conditional, Location};
 use crate::{Error, Result, clock};
 
@@ -77,7 +77,10 @@ impl Holder {
     async fn write(&self, run: Option<&str>, etag: Option<&str>) -> Result<Option<Renewal>> {
         let sent = (Instant::now(), clock::now());
         let record = Record { run: run.map(str::to_owned), renewed: sent.1, nonce: clock::new_id().to_string() };
-        let etag = self.storage()?.put_if(&self.at, encode(&versioned(record))?.into(), etag).await?;
+        let etag = self
+            .storage()?
+            .put_if(&self.at, encode(&versioned(Format::Work, record))?.into(), etag, &Default::default())
+            .await?;
         Ok(etag.map(|etag| Renewal { etag, sent }))
     }
 

@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 use self::index::Index;
 pub use self::loan::Lent;
 use self::loan::Loan;
-pub use self::references::{Reading, Visit};
+pub use self::references::{Extent, Reading, Visit, read as read_references};
 use super::overlap::Neighbours;
 use crate::Result;
 use crate::clock::{Deadline, Step};

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 /// Is told of a URI, perhaps more than once.
 pub type Visit<'a> = &'a mut (dyn FnMut(&str) + Send);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Extent {
     File,
     /// Everything below it.

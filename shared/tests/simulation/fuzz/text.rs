@@ -90,7 +90,7 @@ fn a_policy_is_read_or_refused_under_its_own_name() {
 fn a_values_file_gives_whole_values_or_an_error_that_quotes_none() {
     let samples = ["zoe\nzed\n", "\u{feff}who\r\n\"zoe, z\"\r\n\r\n'zed'\r\n", "sep=;\nid;who\n1;zoe\n2;\"z\"\"ed\"\n"];
     fuzz(&samples, 1000, |input| {
-        let found = read_identifiers(input, "who");
+        let found = read_identifiers(input, &["who".to_owned()], false).map(|sheet| sheet.identifiers);
         for identifier in found.iter().flatten() {
             assert!(identifier.line > 0 && !identifier.value.is_empty());
             assert!(!identifier.value.contains(char::is_control));

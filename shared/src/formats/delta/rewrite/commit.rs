@@ -2,18 +2,16 @@
 
 use std::collections::HashSet;
 
-use futures::TryStreamExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::stats::Indexed;
-use super::{DeltaRewrite, ZORDER_TAG, shape};
+use super::{CLUSTERING_PROVIDER, DeltaRewrite, ORDER_TAG, shape};
 use crate::context::Context;
 use crate::dating::Dated;
-use crate::formats::delta::actions::{Action, Add, Commit, File, ROW_TRACKING};
+use crate::formats::delta::actions::{Add, Commit, ROW_TRACKING};
 use crate::formats::delta::commit::{Attempt, Change};
-use crate::formats::delta::log::read_commits;
-use crate::rewrite::{Output, Purpose, Replacement};
+use crate::rewrite::{LayoutOrigin, Output, Purpose, Replacement};
 use crate::sweep::drops::Origin;
 use crate::sweep::guard::Approved;
 use crate::{Error, Result};
@@ -27,21 +25,7 @@ impl DeltaRewrite {
         if !table.protocol.has("rowTracking") || table.metadata.is_on("delta.rowTrackingSuspended") {
             return Ok(None);
         }
-        let mut commits = read_commits::<File>(&ctx.storage, &table.root, table.tail.clone());
-        while let Some((_, commit)) = commits.try_next().await? {
-            if commit.row_watermark.is_some() {
-                return Ok(commit.row_watermark);
-            }
-        }
-        let mut highest = Some(-1);
-        let mut visit = |action: Action<File>| {
-            highest = highest.max(action.domain_metadata.and_then(|domain| domain.row_watermark()));
-            Ok(())
-        };
-        for piece in &table.base.1 {
-            piece.read_all(&ctx.storage, &["domainMetadata"], &mut visit).await?;
-        }
-        Ok(highest)
+        Ok(Some(table.domain(ctx, ROW_TRACKING).await?["rowIdHighWaterMark"].as_i64().unwrap_or(-1)))
     }
 
     fn file_action(&self, output: &Output, model: &Add, data_change: bool) -> Result<Value> {
@@ -83,7 +67,9 @@ impl DeltaRewrite {
             for output in &done.outputs {
                 let mut add = self.file_action(output, own[0], data_change)?;
                 add["stats"] = indexed.stats(output, &columns).into();
-                add["tags"] = done.ordered_by.as_ref().map(|columns| json!({ZORDER_TAG: columns})).into();
+                add["tags"] = done.layout.as_ref().map(|layout| json!({ORDER_TAG: layout.label})).into();
+                let is_clustered = done.layout.as_ref().is_some_and(|own| own.origin == LayoutOrigin::LiquidClustering);
+                add["clusteringProvider"] = is_clustered.then_some(CLUSTERING_PROVIDER).into();
                 adds.push((add, Some(output.rows)));
             }
             adds.extend(

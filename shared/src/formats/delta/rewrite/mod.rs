@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use indexmap::IndexMap;
+use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::actions::Add;
@@ -20,14 +21,19 @@ use crate::Result;
 use crate::catalog::Table;
 use crate::context::Context;
 use crate::dating::{Question, Reader};
-use crate::policy::Bytes;
-use crate::rewrite::{Input, Purpose, Replacement, Rewound, Rewritable, Search, Shape};
+use crate::policy::{Bytes, DAY_MS};
+use crate::report::RewriteReport;
+use crate::rewrite::order::mark;
+use crate::rewrite::{Input, Layout, LayoutOrigin, Purpose, Replacement, Rewound, Rewritable, Search, Shape};
 use crate::storage::Location;
 use crate::sweep::drops::Origin;
 use crate::sweep::guard::Approved;
 use crate::sweep::refusal::Refusal;
 
-const ZORDER_TAG: &str = "lakesweep.zorder_by";
+const ORDER_TAG: &str = "lakesweep.zorder_by";
+const CLUSTERING_PROVIDER: &str = "lakesweep";
+/// Ten times Spark's interval, so that a log whose writers make checkpoints is left to them.
+const COMMITS_PER_CHECKPOINT: usize = 100;
 /// Each asks things of new files that ours lack.
 const DEMANDING: [&str; 4] = ["icebergCompatV1", "icebergCompatV2", "icebergCompatV3", "materializePartitionColumns"];
 
@@ -38,6 +44,8 @@ pub struct DeltaRewrite {
     adds: HashMap<String, Add>,
     /// For the questions that the inputs were asked.
     dates: Vec<Dates>,
+    /// The columns of its liquid clustering.
+    clustering: Value,
 }
 
 impl DeltaRewrite {
@@ -48,6 +56,7 @@ impl DeltaRewrite {
             table,
             adds: HashMap::new(),
             dates: Vec::new(),
+            clustering: Value::Null,
         })
     }
 
@@ -65,7 +74,9 @@ impl DeltaRewrite {
             constants,
             first_row_id: add.base_row_id,
             row_version: add.default_row_commit_version,
-            ordered_by: add.tags.as_ref().and_then(|tags| tags[ZORDER_TAG].as_str()).map(str::to_owned),
+            ordered_by: add.tags.as_ref().and_then(|tags| tags[ORDER_TAG].as_str()).map(mark),
+            is_clustered: add.clustering_provider.as_deref().is_some_and(|provider| provider != CLUSTERING_PROVIDER),
+            modified_ms: add.modification_time.unwrap_or(0),
             flaw: (!fits).then_some("a file that is partitioned by other columns than its table"),
             ..Input::default()
         })
@@ -85,8 +96,7 @@ impl Rewritable for DeltaRewrite {
         } else {
             metadata.check_mirrors()?
         }
-        let layouts = ["clustering", "liquid"].into_iter().filter(|_| purpose == Purpose::Compaction);
-        if let Some(feature) = DEMANDING.into_iter().chain(layouts).find(|feature| protocol.has(feature)) {
+        if let Some(feature) = DEMANDING.into_iter().find(|feature| protocol.has(feature)) {
             return Err(Refusal::NotRewritable(format!("a table with the Delta feature `{feature}`")).into());
         }
         Ok(self.table.check_writers(ctx, table)?)
@@ -116,6 +126,9 @@ impl Rewritable for DeltaRewrite {
             Ok(())
         };
         self.table.for_each_live(ctx, &dates, true, &mut visit).await?;
+        if let Some(feature) = ["clustering", "liquid"].into_iter().find(|feature| self.table.protocol.has(feature)) {
+            self.clustering = self.table.domain(ctx, &format!("delta.{feature}")).await?["clusteringColumns"].take();
+        }
         self.adds = adds;
         self.dates = dates;
         // The log was read from its newest commit back.
@@ -142,8 +155,30 @@ impl Rewritable for DeltaRewrite {
         (format!("{root}{below}"), changes)
     }
 
-    fn takes_zorder(&self) -> bool {
-        true
+    /// The preview of liquid clustering wraps each column's names in an object.
+    fn layout(&self, shape: &Shape) -> Result<Option<Layout>> {
+        let path = |column: &Value| {
+            let names = column.as_array().or(column["physicalName"].as_array())?;
+            let path = shape.stored_path(&names.iter().filter_map(Value::as_str).collect::<Vec<_>>())?;
+            Some(path).filter(|path| path.first().is_some_and(|first| *first < shape.data_columns))
+        };
+        let paths: Option<Vec<_>> = self.clustering.as_array().into_iter().flatten().take(8).map(path).collect();
+        let unknown = || Refusal::NotRewritable("a table that is clustered by a column that it does not have".into());
+        let (paths, label) = (paths.ok_or_else(unknown)?, format!("clustered {}", self.clustering));
+        Ok((!paths.is_empty()).then(|| Layout::clustered(paths, label, LayoutOrigin::LiquidClustering)))
+    }
+
+    /// A log can be cleaned only up to a checkpoint, and some writers make none.
+    async fn tidy(&mut self, ctx: &Context, approved: Option<&Approved>) -> Result<RewriteReport> {
+        let (tail, month_ago_ms) = (&self.table.tail, ctx.now.as_millisecond() - 30 * DAY_MS);
+        let is_aging = tail.len() >= COMMITS_PER_CHECKPOINT / 10
+            && tail.last().is_some_and(|oldest| oldest.modified_ms < month_ago_ms);
+        let is_due = tail.len() >= COMMITS_PER_CHECKPOINT || is_aging;
+        if let Some(approved) = approved.filter(|_| is_due) {
+            approved.confirm(ctx).await?;
+            self.table.write_checkpoint(ctx, approved, &|_| false).await?;
+        }
+        Ok(RewriteReport { checkpoints: is_due.into(), ..RewriteReport::default() })
     }
 
     async fn commit(

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::formats::decimal_type;
 use crate::formats::delta::actions::Metadata;
-use crate::rewrite::{LOGICAL, Shape, field, with_fact};
+use crate::rewrite::{Encoding, LOGICAL, Shape, VARIANT, codec, field, variant_type, with_fact};
 use crate::sweep::refusal::Refusal;
 
 const LINEAGE: [&str; 2] =
@@ -27,6 +27,7 @@ fn primitive(name: &str) -> Option<DataType> {
         "timestamp_ntz" => DataType::Timestamp(TimeUnit::Microsecond, None),
         "string" => DataType::Utf8,
         "binary" => DataType::Binary,
+        "variant" => variant_type(),
         _ => decimal_type(name)?,
     })
 }
@@ -53,7 +54,10 @@ impl Mapping {
     }
 
     fn kind(self, name: &str, kind: &Value) -> Result<DataType, Refusal> {
-        let part = |own: &str, key: &str| Ok::<_, Refusal>(Field::new(own, self.kind(name, &kind[key])?, own != "key"));
+        let part = |own: &str, key: &str| {
+            let field = Field::new(own, self.kind(name, &kind[key])?, own != "key");
+            Ok::<_, Refusal>(with_fact(field, VARIANT, (kind[key] == "variant").then(String::new)))
+        };
         Ok(match kind["type"].as_str() {
             Some("struct") => {
                 DataType::Struct(stored(kind).map(|column| self.column(column)).collect::<Result<_, _>>()?)
@@ -78,7 +82,12 @@ impl Mapping {
 
     fn named(self, column: &Value, kind: DataType) -> Field {
         let id = column["metadata"]["delta.columnMapping.id"].as_i64().filter(|_| self.0);
-        with_fact(field(self.physical(column), kind, true, id), LOGICAL, column["name"].as_str().map(str::to_owned))
+        let field = with_fact(
+            field(self.physical(column), kind, true, id),
+            VARIANT,
+            (column["type"] == "variant").then(String::new),
+        );
+        with_fact(field, LOGICAL, column["name"].as_str().map(str::to_owned))
     }
 
     fn column(self, column: &Value) -> Result<Field, Refusal> {
@@ -124,6 +133,10 @@ pub fn shape(metadata: &Metadata) -> Result<Shape, Refusal> {
         has_lineage,
         by_name: !by_id,
         footer_tells_calendar: true,
+        encoding: Encoding {
+            codec: codec(metadata.property("delta.parquet.compression.codec"), None),
+            ..Encoding::default()
+        },
         ..Shape::default()
     })
 }

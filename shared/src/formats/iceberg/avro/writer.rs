@@ -125,7 +125,17 @@ impl Writer {
     }
 
     pub fn append(&mut self, record: &Value) -> Result<()> {
-        encode(&mut self.block, &self.kind, record)?;
+        self.append_encoded(&self.encode(record)?)
+    }
+
+    /// A record as [`Writer::append_encoded`] takes it, from this writer or from one with its schema.
+    pub fn encode(&self, record: &Value) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        encode(&mut bytes, &self.kind, record).map(|()| bytes)
+    }
+
+    pub fn append_encoded(&mut self, record: &[u8]) -> Result<()> {
+        self.block.extend_from_slice(record);
         self.records += 1;
         if self.block.len() >= BLOCK_BYTES { self.flush() } else { Ok(()) }
     }

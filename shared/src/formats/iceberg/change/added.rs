@@ -12,8 +12,9 @@ use crate::formats::iceberg::manifest::{
     RECORD_COUNT, SEQUENCE, STATUS, UPPER_BOUNDS, required,
 };
 use crate::formats::iceberg::table::IcebergTable;
-use crate::rewrite::{Leaf, Output, Scalar};
+use crate::rewrite::{Leaf, Output, Scalar, to_big_endian};
 
+pub const SORT_ORDER: Name = Name(140, "sort_order_id");
 const BLOCK_SIZE: Name = Name(105, "block_size_in_bytes");
 const SPLIT_OFFSETS: Name = Name(132, "split_offsets");
 /// Each map of statistics, with the id of its key. That of its value is the next.
@@ -34,6 +35,7 @@ pub struct Addition<'a> {
     /// `None` if the model itself returns, with this first row id.
     pub output: Option<&'a Output>,
     pub first_row_id: Option<i64>,
+    pub sort_order: Option<i64>,
 }
 
 /// How long a column's bounds may be, with zero for counts alone. `None` if its owner wants no statistics.
@@ -59,10 +61,7 @@ fn bound(leaf: &Leaf, value: &Scalar, length: usize, is_upper: bool) -> Option<V
         (Scalar::Bytes(bytes), _) => leaf.cut(bytes, length, is_upper)?,
         (Scalar::Float(number), DataType::Float32) => (*number as f32).to_le_bytes().to_vec(),
         (Scalar::Float(number), _) => number.to_le_bytes().to_vec(),
-        (Scalar::Int(number), DataType::Decimal128(..)) => {
-            let sign_bits = if *number < 0 { number.leading_ones() } else { number.leading_zeros() };
-            number.to_be_bytes()[(sign_bits as usize - 1) / 8..].to_vec()
-        }
+        (Scalar::Int(number), DataType::Decimal128(..)) => to_big_endian(*number),
         (Scalar::Int(number), kind) => number.to_le_bytes()[..kind.primitive_width().unwrap_or(1)].to_vec(),
     })
 }
@@ -72,7 +71,7 @@ fn append(
     writer: &mut Writer,
     entry: Vec<(Name, Value)>,
     model: Datum,
-    output: &Output,
+    (output, sort_order): (&Output, Option<i64>),
 ) -> Result<(), String> {
     let leaves = output.leaves.iter().filter_map(|leaf| Some((leaf.id?, leaf, bound_length(table, leaf)?)));
     let bounded = |(id, leaf, length): (i64, _, usize)| {
@@ -104,6 +103,7 @@ fn append(
         (PARTITION, Value::Record(model.get(PARTITION), Vec::new())),
         (RECORD_COUNT, output.rows.cast_signed().into()),
         (FILE_SIZE, output.size.cast_signed().into()),
+        (SORT_ORDER, sort_order.into()),
         (BLOCK_SIZE, (64 << 20).into()),
         (SPLIT_OFFSETS, Value::List(output.row_group_offsets.iter().copied().map(Value::Long).collect())),
     ];
@@ -153,7 +153,8 @@ impl Added {
                     (SEQUENCE, addition.sequence.into()),
                 ];
                 let rows = match addition.output {
-                    Some(output) => append(table, writer, entry, model, output).map(|()| output.rows.cast_signed())?,
+                    Some(output) => append(table, writer, entry, model, (output, addition.sort_order))
+                        .map(|()| output.rows.cast_signed())?,
                     None => {
                         entry.push((
                             DATA_FILE,
@@ -168,7 +169,7 @@ impl Added {
                 };
                 listed.counts.get_or_insert_default().add(ADDED, rows);
                 listed.min_sequence = listed.min_sequence.min(addition.sequence);
-                summaries.iter_mut().for_each(|summaries| summaries.add(model));
+                summaries.iter_mut().for_each(|summaries| summaries.add(&summaries.values(model)));
             }
             position += 1;
             Ok(())
@@ -180,7 +181,7 @@ impl Added {
         let close = |Open { writer, summaries, mut listed }| {
             let bytes = writer.finish()?;
             listed.manifest = Manifest::at(format!("{folder}/{}-m0.avro", crate::clock::new_id()));
-            (listed.manifest.length, listed.partitions) = (bytes.len() as u64, summaries.map(Summaries::finish));
+            (listed.manifest.length, listed.partitions) = (bytes.len() as u64, summaries.and_then(Summaries::finish));
             Ok((bytes, listed))
         };
         self.0.into_values().map(close).collect()

@@ -2,9 +2,10 @@
 
 use serde_json::json;
 
-use crate::formats::iceberg::avro::{Datum, Name, Value, Writer};
+use crate::formats::iceberg::avro::{Datum, Name, Reader, Value, Writer};
 use crate::formats::iceberg::manifest::{
-    ADDED_FILES, CONTENT_KIND, EXISTING_FILES, MANIFEST_LENGTH, MANIFEST_PATH, Manifest, required,
+    ADDED_FILES, CONTENT_KIND, DATA_FILE, EXISTING_FILES, MANIFEST_LENGTH, MANIFEST_PATH, Manifest, RECORD_COUNT,
+    STATUS, required,
 };
 
 const SPEC_ID: Name = Name(502, "partition_spec_id");
@@ -93,6 +94,29 @@ impl Listed {
             first_row_id: number(FIRST_ROW_ID),
             partitions: entry.get(PARTITIONS).map(|summaries| summaries.items().map(summary).collect()),
             key_metadata: bytes(entry, KEY_METADATA),
+        })
+    }
+
+    /// For a manifest of version 1 that no list describes.
+    pub fn of_manifest(path: String, bytes: &[u8], snapshot: i64) -> Result<Self, String> {
+        let (reader, mut manifest, mut counts) = (Reader::new(bytes)?, Manifest::at(path), Counts::default());
+        let spec = reader.header.iter().find(|(key, _)| *key == b"partition-spec-id");
+        reader.for_each(|entry| {
+            let rows = required(required(entry, DATA_FILE, Some)?, RECORD_COUNT, Datum::long)?;
+            required(entry, STATUS, Datum::long).map(|status| counts.add(status, rows))
+        })?;
+        manifest.length = bytes.len() as u64;
+        Ok(Self {
+            manifest,
+            spec_id: spec.and_then(|(_, id)| std::str::from_utf8(id).ok()?.parse().ok()).unwrap_or(0),
+            is_data: true,
+            sequence: 0,
+            min_sequence: 0,
+            added_snapshot: Some(snapshot),
+            counts: Some(counts),
+            first_row_id: None,
+            partitions: None,
+            key_metadata: None,
         })
     }
 

@@ -1,11 +1,12 @@
-//! A manifest written again with some of its files marked as deleted. It keeps its own schema and partition spec.
+//! Manifests written again: with some of their files marked as deleted, or merged. Each entry keeps its schema and spec.
 
-use std::collections::BTreeSet;
-
+use bytes::Bytes;
+use indexmap::IndexMap;
 use serde_json::{Value as Json, json};
 
 use super::list::{Counts, Listed, field};
-use super::summaries::Summaries;
+use super::snapshot::Edit;
+use super::summaries::{Summaries, Value as PartitionValue};
 use crate::formats::iceberg::avro::{Datum, Name, Reader, Value, Writer};
 use crate::formats::iceberg::manifest::{
     CONTENT, DATA_FILE, DELETED, EXISTING, Manifest, RECORD_COUNT, SEQUENCE, STATUS, required,
@@ -50,55 +51,119 @@ pub(super) fn writer_like(reader: &Reader, is_data: bool, version: u32) -> Resul
     Ok((Writer::new(&schema, &header)?, Summaries::new(&schema)))
 }
 
-/// `remove` holds positions among the live entries. Answers with the new file, and its entry for the manifest list.
-pub(super) fn rewrite(
-    bytes: &[u8],
-    old: &Listed,
-    remove: &BTreeSet<usize>,
-    version: u32,
-    snapshot_id: i64,
-    path: String,
-) -> Result<(Vec<u8>, Listed), String> {
-    let (mut writer, mut summaries) = writer_like(&Reader::new(bytes)?, old.is_data, version)?;
-    let (mut counts, mut position, mut next_row_id, mut min_sequence) =
-        (Counts::default(), 0, old.first_row_id, i64::MAX);
-    old.manifest.for_each_live(bytes, |entry, file| {
-        let number = |record: Datum, name| record.get(name).and_then(Datum::long);
-        let rows = required(file, RECORD_COUNT, Datum::long)?;
-        // What the entry inherited from the old manifest cannot be inherited from the new one.
-        let inherited = (number(entry, STATUS) == Some(ADDED) || old.sequence == 0).then_some(old.sequence);
-        let sequence = number(entry, SEQUENCE).or(inherited).ok_or("an existing entry has no sequence number")?;
-        let mut first_row_id = number(file, FIRST_ROW_ID);
-        if first_row_id.is_none() {
-            (first_row_id, next_row_id) = (next_row_id, next_row_id.map(|id| id.saturating_add(rows)));
-        }
-        let (status, owner) = if remove.contains(&position) {
-            (DELETED, Some(snapshot_id))
-        } else {
-            min_sequence = min_sequence.min(sequence);
-            (EXISTING, number(entry, SNAPSHOT_ID).or(old.added_snapshot))
-        };
-        position += 1;
-        counts.add(status, rows);
-        summaries.iter_mut().for_each(|summaries| summaries.add(file));
-        let file = vec![(CONTENT, number(file, CONTENT).unwrap_or(0).into()), (FIRST_ROW_ID, first_row_id.into())];
-        let fields = vec![
-            (STATUS, status.into()),
-            (SNAPSHOT_ID, owner.into()),
-            (SEQUENCE, sequence.into()),
-            (FILE_SEQUENCE, number(entry, FILE_SEQUENCE).or(inherited).into()),
-            (DATA_FILE, Value::Record(entry.get(DATA_FILE), file)),
-        ];
-        writer.append(&Value::Record(Some(entry), fields))
-    })?;
+/// What a merged manifest has at most, before it is compressed.
+const MERGED_BYTES: usize = 32 << 20;
 
-    let bytes = writer.finish()?;
-    let mut new = old.clone();
-    new.manifest = Manifest::at(path);
-    new.manifest.length = bytes.len() as u64;
-    // Summaries that cannot be worked out stay, since they cover every entry. A scrub must not keep what they tell.
-    new.partitions = summaries.map(Summaries::finish).or(new.partitions.filter(|_| !remove.is_empty()));
-    (new.min_sequence, new.added_snapshot, new.counts, new.first_row_id) =
-        (min_sequence, Some(snapshot_id), Some(counts), None);
-    Ok((bytes, new))
+/// An entry as the new manifest will have it.
+struct Row {
+    partition: Vec<PartitionValue>,
+    status: i64,
+    rows: i64,
+    sequence: i64,
+    bytes: Vec<u8>,
+}
+
+/// The new snapshot, and where its manifests go.
+#[derive(Clone)]
+pub(super) struct Rewriting {
+    pub version: u32,
+    pub snapshot_id: i64,
+    pub folder: String,
+}
+
+impl Rewriting {
+    fn rows(&self, edit: &Edit, bytes: &[u8], rows: &mut Vec<Row>) -> Result<(), String> {
+        let Edit { listed: old, remove, .. } = edit;
+        let (writer, summaries) = writer_like(&Reader::new(bytes)?, old.is_data, self.version)?;
+        let (mut position, mut next_row_id) = (0, old.first_row_id);
+        old.manifest.for_each_live(bytes, |entry, file| {
+            let number = |record: Datum, name| record.get(name).and_then(Datum::long);
+            let count = required(file, RECORD_COUNT, Datum::long)?;
+            // What the entry inherited from the old manifest cannot be inherited from the new one.
+            let inherited = (number(entry, STATUS) == Some(ADDED) || old.sequence == 0).then_some(old.sequence);
+            let sequence = number(entry, SEQUENCE).or(inherited).ok_or("an existing entry has no sequence number")?;
+            let mut first_row_id = number(file, FIRST_ROW_ID);
+            if first_row_id.is_none() {
+                (first_row_id, next_row_id) = (next_row_id, next_row_id.map(|id| id.saturating_add(count)));
+            }
+            let (status, owner) = if remove.contains(&position) {
+                (DELETED, Some(self.snapshot_id))
+            } else {
+                (EXISTING, number(entry, SNAPSHOT_ID).or(old.added_snapshot))
+            };
+            position += 1;
+            let own = vec![(CONTENT, number(file, CONTENT).unwrap_or(0).into()), (FIRST_ROW_ID, first_row_id.into())];
+            let fields = vec![
+                (STATUS, status.into()),
+                (SNAPSHOT_ID, owner.into()),
+                (SEQUENCE, sequence.into()),
+                (FILE_SEQUENCE, number(entry, FILE_SEQUENCE).or(inherited).into()),
+                (DATA_FILE, Value::Record(entry.get(DATA_FILE), own)),
+            ];
+            let partition = summaries.as_ref().map(|summaries| summaries.values(file)).unwrap_or_default();
+            rows.push(Row {
+                partition,
+                status,
+                rows: count,
+                sequence,
+                bytes: writer.encode(&Value::Record(Some(entry), fields))?,
+            });
+            Ok(())
+        })
+    }
+
+    /// A manifest like `model`, and its entry for the manifest list.
+    fn write(&self, (model, bytes): &(Edit, Bytes), rows: &[Row]) -> Result<(Vec<u8>, Listed), String> {
+        let (mut writer, mut summaries) = writer_like(&Reader::new(bytes)?, model.listed.is_data, self.version)?;
+        let mut counts = Counts::default();
+        for row in rows {
+            writer.append_encoded(&row.bytes)?;
+            counts.add(row.status, row.rows);
+            summaries.iter_mut().for_each(|summaries| summaries.add(&row.partition));
+        }
+        let (bytes, mut manifest) =
+            (writer.finish()?, Manifest::at(format!("{}/{}-m0.avro", self.folder, crate::clock::new_id())));
+        manifest.length = bytes.len() as u64;
+        // Summaries that cannot be worked out stay if they cover every entry. A scrub must not keep what they tell.
+        let earlier = model.listed.partitions.clone().filter(|_| !model.merge && !model.remove.is_empty());
+        let listed = Listed {
+            manifest,
+            partitions: summaries.and_then(Summaries::finish).or(earlier),
+            min_sequence: rows
+                .iter()
+                .filter(|row| row.status != DELETED)
+                .map(|row| row.sequence)
+                .min()
+                .unwrap_or(i64::MAX),
+            added_snapshot: Some(self.snapshot_id),
+            counts: Some(counts),
+            first_row_id: None,
+            ..model.listed.clone()
+        };
+        Ok((bytes, listed))
+    }
+
+    /// `old` are manifests of one spec and content. Those that share a schema are merged, in the order of partitions.
+    pub fn run(&self, old: &[(Edit, Bytes)]) -> crate::Result<Vec<(Vec<u8>, Listed)>> {
+        let unreadable = |edit: &Edit, cause: String| crate::Error::unreadable(&edit.listed.manifest.path, cause);
+        let mut by_schema = IndexMap::<String, (&(Edit, Bytes), Vec<Row>)>::new();
+        for own @ (edit, bytes) in old {
+            let schema =
+                Reader::new(bytes).and_then(|reader| reader.schema()).map_err(|cause| unreadable(edit, cause))?;
+            let (_, rows) = by_schema.entry(schema.to_string()).or_insert((own, Vec::new()));
+            self.rows(edit, bytes, rows).map_err(|cause| unreadable(edit, cause))?;
+        }
+        let mut new = Vec::new();
+        for (model, mut rows) in by_schema.into_values() {
+            let mut pieces = 1;
+            if model.0.merge {
+                rows.sort_by(|a, b| a.partition.cmp(&b.partition));
+                pieces = rows.iter().map(|row| row.bytes.len()).sum::<usize>().div_ceil(MERGED_BYTES).max(1);
+            }
+            for rows in rows.chunks(rows.len().div_ceil(pieces).max(1)) {
+                new.push(self.write(model, rows).map_err(|cause| unreadable(&model.0, cause))?);
+            }
+        }
+        Ok(new)
+    }
 }

@@ -9,9 +9,10 @@ use serde_json::{Map, Value, json};
 
 use super::deletes::Entry;
 use super::list::{self, Listed};
-use super::rewrite::rewrite;
+use super::rewrite::Rewriting;
 use crate::context::Context;
 use crate::formats::iceberg::commit::Commit;
+use crate::formats::iceberg::live::PARALLEL_READS;
 use crate::formats::iceberg::metadata::{MAIN, Patch};
 use crate::formats::iceberg::table::IcebergTable;
 use crate::storage::locate;
@@ -21,6 +22,8 @@ use crate::workers::decode;
 use crate::{Error, Result, clock};
 
 const PARALLEL_REWRITES: usize = 8;
+/// The stored bytes of the manifests that are merged at once. Unpacked, they are some ten times that.
+const MERGE_BYTES: u64 = 8 << 20;
 
 /// A manifest of the current snapshot, and the positions of its live entries that are to go.
 #[derive(Clone)]
@@ -29,6 +32,36 @@ pub struct Edit {
     pub remove: BTreeSet<usize>,
     /// Write it again even if nothing is to go, which leaves out what earlier snapshots deleted.
     pub scrub: bool,
+    /// Merge it with others of its spec and content.
+    pub merge: bool,
+}
+
+type EditKey = (String, Option<i64>, BTreeSet<usize>);
+
+fn key(batch: &[Edit]) -> Vec<EditKey> {
+    batch
+        .iter()
+        .map(|edit| (edit.listed.manifest.path.clone(), edit.listed.first_row_id, edit.remove.clone()))
+        .collect()
+}
+
+/// The manifests that are written again together, in the order of the first of each.
+fn batches(edits: Vec<Edit>) -> Vec<Vec<Edit>> {
+    let (mut batches, mut filling) = (Vec::<Vec<Edit>>::new(), HashMap::new());
+    for edit in edits {
+        let (kind, length) = ((edit.listed.spec_id, edit.listed.is_data), edit.listed.manifest.length);
+        match filling.get_mut(&kind).filter(|(_, bytes)| edit.merge && *bytes < MERGE_BYTES) {
+            Some((position, bytes)) => {
+                *bytes += length;
+                Vec::push(&mut batches[*position], edit);
+            }
+            None => {
+                filling.extend(edit.merge.then_some((kind, (batches.len(), length))));
+                batches.push(vec![edit]);
+            }
+        }
+    }
+    batches
 }
 
 /// The counts of a snapshot's summary.
@@ -83,7 +116,7 @@ pub struct NewSnapshot {
     pub label: Option<String>,
     /// Manifests of the files that it adds, written already.
     pub added: Vec<Listed>,
-    rewritten: HashMap<(String, Option<i64>, BTreeSet<usize>), Listed>,
+    rewritten: HashMap<Vec<EditKey>, Vec<Listed>>,
 }
 
 impl NewSnapshot {
@@ -154,7 +187,7 @@ impl NewSnapshot {
         let list = format!("{}/snap-{}-1-{}.avro", table.metadata_folder(), self.id, crate::clock::new_id());
         let bytes = list::write(version, &header, &manifests)
             .map_err(|cause| Error::request("write a manifest list", cause))?;
-        ctx.storage.write(&locate(&list)?, bytes).await?;
+        table.write_metadata(ctx, &list, bytes).await?;
 
         let time = clock::now().as_millisecond().max(metadata.last_updated_ms);
         let mut snapshot = json!({
@@ -189,36 +222,40 @@ impl NewSnapshot {
         edits: Vec<Edit>,
         sequence: i64,
     ) -> Result<Vec<Listed>> {
-        let key = |edit: &Edit| (edit.listed.manifest.path.clone(), edit.listed.first_row_id, edit.remove.clone());
-        let due: Vec<_> = edits
+        let batches = batches(edits);
+        let is_changed = |batch: &&Vec<Edit>| batch.len() > 1 || batch[0].scrub || !batch[0].remove.is_empty();
+        let due: Vec<_> = batches
             .iter()
-            .filter(|edit| (edit.scrub || !edit.remove.is_empty()) && !self.rewritten.contains_key(&key(edit)))
+            .filter(is_changed)
+            .filter(|batch| !self.rewritten.contains_key(&key(batch)))
             .cloned()
             .collect();
-        let (version, id) = (table.format_version(), self.id);
-        let write = |edit: Edit| async move {
-            let (old, remove) = (edit.listed.clone(), edit.remove.clone());
-            let path = format!("{}/{}-m0.avro", table.metadata_folder(), crate::clock::new_id());
-            let bytes = ctx.storage.read(&locate(&old.manifest.path)?).await?;
-            let work = move || {
-                rewrite(&bytes, &old, &remove, version, id, path)
-                    .map_err(|cause| Error::unreadable(&old.manifest.path, cause))
+        let rewriting =
+            &Rewriting { version: table.format_version(), snapshot_id: self.id, folder: table.metadata_folder() };
+        let at_once = if due.iter().any(|batch| batch.len() > 1) { 2 } else { PARALLEL_REWRITES };
+        let write = |batch: Vec<Edit>| async move {
+            let (key, rewriting, mut listed) = (key(&batch), rewriting.clone(), Vec::new());
+            let read = |edit: Edit| async move {
+                ctx.storage.read(&locate(&edit.listed.manifest.path)?).await.map(|bytes| (edit, bytes))
             };
-            let (bytes, new) = decode(work).await?;
-            ctx.storage.write(&locate(&new.manifest.path)?, bytes).await?;
-            Ok::<_, Error>((key(&edit), new))
-        };
-        let written: Vec<_> = stream::iter(due).map(write).buffer_unordered(PARALLEL_REWRITES).try_collect().await?;
-        self.rewritten.extend(written);
-        let listed = |edit: Edit| match self.rewritten.get(&key(&edit)).cloned() {
-            Some(mut new) => {
-                (new.sequence, new.min_sequence) = (sequence, new.min_sequence.min(sequence));
-                new
+            let old: Vec<_> = stream::iter(batch).map(read).buffered(PARALLEL_READS).try_collect().await?;
+            for (bytes, new) in decode(move || rewriting.run(&old)).await? {
+                table.write_metadata(ctx, &new.manifest.path, bytes).await?;
+                listed.push(new);
             }
-            None => edit.listed,
+            Ok::<_, Error>((key, listed))
+        };
+        let written: Vec<_> = stream::iter(due).map(write).buffer_unordered(at_once).try_collect().await?;
+        self.rewritten.extend(written);
+
+        let renumbered =
+            |new: &Listed| Listed { sequence, min_sequence: new.min_sequence.min(sequence), ..new.clone() };
+        let listed = |batch: Vec<Edit>| match self.rewritten.get(&key(&batch)) {
+            Some(new) => new.iter().map(renumbered).collect::<Vec<_>>(),
+            None => batch.into_iter().map(|edit| edit.listed).collect(),
         };
         let added = self.added.iter().map(|listed| Listed { sequence, ..listed.clone() });
-        Ok(added.chain(edits.into_iter().map(listed)).collect())
+        Ok(added.chain(batches.into_iter().flat_map(listed)).collect())
     }
 }
 

@@ -12,12 +12,17 @@ use crate::dating::Dated;
 use crate::formats::iceberg::change::{Added, Addition, Edit, Listed, NewSnapshot, Totals};
 use crate::formats::iceberg::commit::{ATTEMPTS, Commit, pauses};
 use crate::formats::iceberg::table::IcebergTable;
-use crate::rewrite::{Input, Mask, Purpose, Replacement};
+use crate::rewrite::{Input, LayoutOrigin, Mask, Purpose, Replacement};
 use crate::storage::locate;
 use crate::sweep::drops::Origin;
 use crate::sweep::guard::Approved;
 use crate::sweep::journal::Spool;
 use crate::{Error, Result};
+
+/// Under half of what a merged one has.
+const SMALL_MANIFEST: u64 = 2 << 20;
+/// Fewer of one kind are not worth a commit of their own.
+const MANY_MANIFESTS: usize = 10;
 
 /// What a commit is to do, whichever snapshot it is made on.
 #[derive(Default)]
@@ -30,6 +35,8 @@ struct Change<'a> {
     /// The rows and bytes of each new file.
     added: Vec<(u64, u64)>,
     scrubs: Option<&'a dyn Fn(&Listed) -> bool>,
+    /// The manifests that may be merged. One that a writer has added since is left, so that a retry has little to do.
+    mergeable: HashSet<String>,
     /// Equality deletes later than this apply to the new files.
     sequence: i64,
 }
@@ -89,6 +96,7 @@ impl Change<'_> {
                 remove.extend(goes.then_some(position));
             }
             edits.push(Edit {
+                merge: self.mergeable.contains(&listed.manifest.path),
                 listed: listed.clone(),
                 remove,
                 scrub: self.scrubs.is_some_and(|scrubs| scrubs(listed)),
@@ -112,6 +120,9 @@ impl IcebergRewrite {
         snapshot.label = label.map(str::to_owned);
         // What an undo brings back is as old as it was, and every equality delete that is left may apply to it.
         let mut change = Change { sequence: if undoes { i64::MIN } else { start }, ..Change::default() };
+        if purpose == Purpose::Compaction {
+            change.mergeable = self.mergeable_manifests();
+        }
         change.examined = undoes.then(|| self.examined.clone());
         let mut additions = BTreeMap::<&str, (&Listed, Vec<Addition>)>::new();
         let models: HashMap<_, _> = self.read.data().map(|data| (data.item.path.as_str(), data)).collect();
@@ -119,8 +130,17 @@ impl IcebergRewrite {
             let model = replacement.inputs.first().and_then(|input| models.get(input.uri.as_str()));
             let model = model.ok_or_else(|| Error::Failed("a rewrite has no input from this table".into()))?;
             let sequence = if undoes { model.item.entry.sequence } else { start };
-            let addition =
-                |output| Addition { position: model.position, sequence, output, first_row_id: model.first_row_id };
+            let sort_order = replacement
+                .layout
+                .as_ref()
+                .and_then(|layout| if let LayoutOrigin::SortOrder(id) = layout.origin { Some(id) } else { None });
+            let addition = |output| Addition {
+                position: model.position,
+                sequence,
+                output,
+                first_row_id: model.first_row_id,
+                sort_order,
+            };
             let mut own: Vec<_> = replacement.outputs.iter().map(|output| addition(Some(output))).collect();
             change.added.extend(replacement.outputs.iter().map(|output| (output.rows, output.size)));
             if replacement.revived {
@@ -144,10 +164,38 @@ impl IcebergRewrite {
         for (bytes, listed) in
             added.finish(&self.table.metadata_folder()).map_err(|cause| Error::request("write a manifest", cause))?
         {
-            ctx.storage.write(&locate(&listed.manifest.path)?, bytes).await?;
+            self.table.write_metadata(ctx, &listed.manifest.path, bytes).await?;
             snapshot.added.push(listed);
         }
         self.land(ctx, approved, snapshot, &change).await
+    }
+
+    /// The small manifests that have another of their kind.
+    fn mergeable_manifests(&self) -> HashSet<String> {
+        let mut kinds = HashMap::<_, Vec<_>>::new();
+        for (listed, _) in self
+            .read
+            .0
+            .iter()
+            .filter(|(listed, _)| listed.manifest.length < SMALL_MANIFEST && listed.key_metadata.is_none())
+        {
+            kinds.entry((listed.spec_id, listed.is_data)).or_default().push(listed.manifest.path.clone());
+        }
+        kinds.into_values().filter(|paths| paths.len() > 1).flatten().collect()
+    }
+
+    /// Merges small manifests and drops those with no live file, if there are many. Answers with their number.
+    pub(super) async fn merge_manifests(&mut self, ctx: &Context, approved: Option<&Approved>) -> Result<u64> {
+        let mergeable = self.mergeable_manifests();
+        let kinds =
+            self.read.0.iter().map(|(listed, _)| (listed.spec_id, listed.is_data)).collect::<HashSet<_>>().len();
+        let spare = mergeable.len() + self.table.manifests(ctx).await?.len() - self.read.0.len();
+        if spare < MANY_MANIFESTS * kinds.max(1) {
+            return Ok(0);
+        }
+        let change = Change { mergeable, sequence: self.table.metadata.last_sequence_number, ..Change::default() };
+        let Some(approved) = approved else { return Ok(spare as u64) };
+        Ok(self.land(ctx, approved, NewSnapshot::new("replace"), &change).await?.map_or(0, |_| spare as u64))
     }
 
     /// Leaves the current snapshot with no entry of a deleted file, no delete file that applies to nothing, and fresh
@@ -156,6 +204,7 @@ impl IcebergRewrite {
         &mut self,
         ctx: &Context,
         approved: &Approved,
+        must_commit: bool,
         tells: &dyn Fn(&Listed) -> bool,
     ) -> Result<bool> {
         let scrubs = |listed: &Listed| listed.counts.is_none_or(|counts| counts.files[2] > 0) || tells(listed);
@@ -168,7 +217,7 @@ impl IcebergRewrite {
                 sequence: self.table.metadata.last_sequence_number,
                 ..Change::default()
             };
-            let stale = list.iter().any(scrubs);
+            let stale = list.iter().any(scrubs) || (must_commit && commits == 0);
             let plan = change.plan(&self.manifests.inventory(ctx, &self.table, list).await?);
             if !stale && plan.is_some_and(|(edits, _)| edits.iter().all(|edit| edit.remove.is_empty())) {
                 break;

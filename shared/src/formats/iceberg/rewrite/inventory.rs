@@ -4,18 +4,22 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::ranges::{Compared, Range, are_apart};
 use crate::context::Context;
 use crate::dating::Dated;
 use crate::formats::iceberg::avro::{Datum, Name};
-use crate::formats::iceberg::change::{CONTENT_SIZE, Counts, Entry, FIRST_ROW_ID, Listed, REFERENCED_FILE};
+use crate::formats::iceberg::change::{
+    CONTENT_SIZE, Counts, Entry, FIRST_ROW_ID, Listed, REFERENCED_FILE, SNAPSHOT_ID, SORT_ORDER,
+};
 use crate::formats::iceberg::dates::Dates;
 use crate::formats::iceberg::live::PARALLEL_READS;
 use crate::formats::iceberg::manifest::{FILE_FORMAT, File, PARTITION, STATUS, required};
 use crate::formats::iceberg::metadata::Spec;
 use crate::formats::iceberg::table::IcebergTable;
-use crate::rewrite::{Mask, referenced_files};
+use crate::rewrite::{Mask, PartitionValue, referenced_files};
 use crate::{Error, Result};
 
 const KEY_METADATA: Name = Name(131, "key_metadata");
@@ -36,10 +40,36 @@ pub struct Item {
     pub mask: Option<Arc<Mask>>,
     /// The hashed paths of the data files that a position delete file names.
     targets: Vec<u128>,
+    ranges: Vec<Range>,
+    /// For a data file: the values of its identity partitions, its sort order, and the snapshot that added it.
+    pub partition_values: Vec<(i64, PartitionValue)>,
+    pub sort_order: Option<i64>,
+    pub snapshot: Option<i64>,
+}
+
+/// What is asked of each entry.
+#[derive(Clone, Default)]
+struct Interests {
+    dates: Arc<Vec<Dates>>,
+    schema: Arc<Value>,
+    /// The columns that the equality deletes read so far compare.
+    compared: Vec<Compared>,
+}
+
+fn partition_values(spec: &Spec, file: Datum) -> Vec<(i64, PartitionValue)> {
+    let value = |value: Datum| {
+        let bytes = || value.bytes().map(|bytes| PartitionValue::Bytes(bytes.to_vec()));
+        value.long().map(PartitionValue::Number).or_else(bytes).unwrap_or(PartitionValue::Null)
+    };
+    let fields = spec.fields.iter().zip(file.get(PARTITION).into_iter().flat_map(Datum::values));
+    fields
+        .filter(|(field, _)| field.transform == "identity")
+        .filter_map(|(field, own)| Some((field.source_id?, value(own))))
+        .collect()
 }
 
 impl Item {
-    fn read(dates: &[Dates], listed: &Listed, spec: &Spec, record: Datum, file: Datum) -> Result<Self, String> {
+    fn read(interests: &Interests, listed: &Listed, spec: &Spec, record: Datum, file: Datum) -> Result<Self, String> {
         let (entry, File { path, size, .. }) = (Entry::read(listed, spec, record, file)?, File::from_record(file)?);
         let mut key = listed.spec_id.to_le_bytes().to_vec();
         let widths = file.get(PARTITION).map_or(0, |values| values.exact_key(&mut key));
@@ -65,11 +95,21 @@ impl Item {
             "avro" => Some("an Avro file, or a file with Avro deletes,"),
             _ => Some("a file of an unknown format"),
         };
+        let compared = match &mask {
+            Some(Mask::Equality { ids, .. }) => {
+                &ids.iter().filter_map(|id| Compared::of(&interests.schema, *id)).collect()
+            }
+            _ => &interests.compared,
+        };
         Ok(Self {
+            ranges: compared.iter().filter_map(|column| Range::read(file, *column)).collect(),
+            partition_values: partition_values(spec, file),
+            sort_order: file.get(SORT_ORDER).and_then(Datum::long),
+            snapshot: record.get(SNAPSHOT_ID).and_then(Datum::long).or(listed.added_snapshot),
             status: required(record, STATUS, Datum::long)?,
             partition: xxh3_128(&key),
             first_row_id: file.get(FIRST_ROW_ID).and_then(Datum::long),
-            answers: dates.iter().filter(|_| listed.is_data).map(|dates| dates.judge(spec, file)).collect(),
+            answers: interests.dates.iter().filter(|_| listed.is_data).map(|dates| dates.judge(spec, file)).collect(),
             mask: mask.map(Arc::new),
             targets: entry.path.filter(|_| !listed.is_data).into_iter().collect(),
             entry,
@@ -83,19 +123,19 @@ impl Item {
 /// Manifests never change, so each is read once however often the table is looked at.
 #[derive(Default)]
 pub struct Manifests {
-    pub dates: Arc<Vec<Dates>>,
+    interests: Interests,
     read: HashMap<String, Arc<Vec<Item>>>,
 }
 
 impl Manifests {
     pub fn asking(dates: Vec<Dates>) -> Self {
-        Self { dates: Arc::new(dates), read: HashMap::new() }
+        Self { interests: Interests { dates: Arc::new(dates), ..Interests::default() }, read: HashMap::new() }
     }
 
     async fn items(&self, ctx: &Context, table: &IcebergTable, listed: Listed) -> Result<(String, Arc<Vec<Item>>)> {
-        let (path, dates) = (listed.manifest.path.clone(), self.dates.clone());
+        let (path, interests) = (listed.manifest.path.clone(), self.interests.clone());
         let mut items = table
-            .entries(ctx, listed, move |listed, spec, record, file| Item::read(&dates, listed, spec, record, file))
+            .entries(ctx, listed, move |listed, spec, record, file| Item::read(&interests, listed, spec, record, file))
             .await?;
         for item in items.iter_mut().filter(|item| item.targets.is_empty() && item.flaw.is_none()) {
             if let Some(Mask::Positions { uri, size, rows }) = item.mask.as_deref() {
@@ -107,10 +147,23 @@ impl Manifests {
     }
 
     pub async fn inventory(&mut self, ctx: &Context, table: &IcebergTable, list: Vec<Listed>) -> Result<Inventory> {
-        let unread = list.iter().filter(|listed| !self.read.contains_key(&listed.manifest.path)).cloned();
-        let reads = stream::iter(unread).map(|listed| self.items(ctx, table, listed)).buffer_unordered(PARALLEL_READS);
-        let found: Vec<_> = reads.try_collect().await?;
-        self.read.extend(found);
+        if self.interests.schema.is_null() {
+            self.interests.schema = Arc::new(table.schema()?.json);
+        }
+        // The deletes come first, since they say which bounds of the data files matter.
+        for is_data in [false, true] {
+            let unread =
+                list.iter().filter(|own| own.is_data == is_data && !self.read.contains_key(&own.manifest.path));
+            let reads = stream::iter(unread.cloned()).map(|listed| self.items(ctx, table, listed));
+            let found: Vec<_> = reads.buffer_unordered(PARALLEL_READS).try_collect().await?;
+            for mask in found.iter().flat_map(|(_, items)| items.iter()).filter_map(|item| item.mask.as_deref()) {
+                let Interests { schema, compared, .. } = &mut self.interests;
+                let Mask::Equality { ids, .. } = mask else { continue };
+                let new: Vec<_> = ids.iter().filter(|id| !compared.iter().any(|known| known.id() == **id)).collect();
+                compared.extend(new.into_iter().filter_map(|id| Compared::of(schema, *id)));
+            }
+            self.read.extend(found);
+        }
         let with_items = |mut listed: Listed| {
             let (items, mut counts) = (self.read[&listed.manifest.path].clone(), Counts::default());
             items.iter().for_each(|item| counts.add(item.status, item.entry.rows));
@@ -185,7 +238,9 @@ impl<'a> Deletes<'a> {
             let is_later = delete.entry.sequence > data.entry.sequence
                 || (delete.entry.sequence == data.entry.sequence && !delete.entry.is_equality);
             let reaches = delete.entry.path.is_some() || (delete.entry.is_equality && delete.entry.global);
-            is_later && (reaches || delete.partition == data.partition || Self::is_doubtful(delete, data))
+            is_later
+                && (reaches || delete.partition == data.partition || Self::is_doubtful(delete, data))
+                && !(delete.entry.is_equality && are_apart(&delete.ranges, &data.ranges))
         })
     }
 

@@ -2,10 +2,12 @@
 
 mod commit;
 mod inventory;
+mod ranges;
 mod rewind;
 mod shape;
+mod sort_order;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use async_trait::async_trait;
 
@@ -17,7 +19,9 @@ use crate::Result;
 use crate::catalog::Table;
 use crate::context::Context;
 use crate::dating::{Question, Reader};
-use crate::rewrite::{Input, Mask, Purpose, Replacement, Rewound, Rewritable, Search, Shape};
+use crate::report::RewriteReport;
+use crate::rewrite::order::{mark, mark_in};
+use crate::rewrite::{Input, Layout, Mask, Purpose, Replacement, Rewound, Rewritable, Search, Shape};
 use crate::storage::Location;
 use crate::sweep::drops::Origin;
 use crate::sweep::guard::Approved;
@@ -47,9 +51,10 @@ impl IcebergRewrite {
     fn describe(&self) -> Vec<Input> {
         let (deletes, mut seen, mut twice) = (self.read.deletes(), HashSet::new(), HashSet::new());
         twice.extend(self.read.data().map(|data| data.item.entry.path).filter(|path| !seen.insert(*path)));
-        let input = |Data { item, listed, first_row_id, .. }| {
-            let spec = self.table.metadata.partition_specs.iter().filter(|spec| spec.spec_id == listed.spec_id);
-            let identities = spec.flat_map(|spec| &spec.fields).filter(|field| field.transform == "identity");
+        let times: HashMap<_, _> =
+            self.table.metadata.snapshots.iter().map(|own| (own.snapshot_id, own.timestamp_ms)).collect();
+        let oldest_ms = times.values().copied().min();
+        let input = |Data { item, first_row_id, .. }| {
             let of_deletes = deletes.of(item).find_map(|delete| {
                 delete.flaw.or((delete.entry.is_equality && Deletes::is_doubtful(delete, item))
                     .then_some("a file with equality deletes from before a partition column was widened"))
@@ -60,7 +65,10 @@ impl IcebergRewrite {
                 rows: Some(item.entry.rows.unsigned_abs()),
                 partition: item.partition,
                 masks: deletes.of(item).filter_map(|delete| delete.mask.clone()).collect(),
-                must_have: identities.filter_map(|field| field.source_id).collect(),
+                partition_values: item.partition_values.clone(),
+                ordered_by: mark_in(&item.path).or(item.sort_order.map(|id| mark(&sort_order::label(id)))),
+                // A snapshot that has expired is older than any that the table has.
+                modified_ms: item.snapshot.and_then(|id| times.get(&id).copied()).or(oldest_ms).unwrap_or(0),
                 first_row_id,
                 row_version: Some(item.entry.sequence),
                 answers: item.answers.clone(),
@@ -133,8 +141,12 @@ impl Rewritable for IcebergRewrite {
         (input.uri.rsplit_once('/').filter(|_| is_inside).map_or(data, |(folder, _)| folder.to_owned()), None)
     }
 
-    fn takes_zorder(&self) -> bool {
-        false
+    fn layout(&self, shape: &Shape) -> Result<Option<Layout>> {
+        sort_order::layout(&self.table, shape)
+    }
+
+    async fn tidy(&mut self, ctx: &Context, approved: Option<&Approved>) -> Result<RewriteReport> {
+        Ok(RewriteReport { merged_manifests: self.merge_manifests(ctx, approved).await?, ..RewriteReport::default() })
     }
 
     async fn commit(

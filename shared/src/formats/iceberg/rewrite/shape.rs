@@ -9,9 +9,11 @@ use serde_json::Value;
 use crate::Result;
 use crate::formats::decimal_type;
 use crate::formats::iceberg::table::IcebergTable;
-use crate::rewrite::{ALIASES, DEFAULT, Shape, UUID, field, with_fact};
+use crate::rewrite::{ALIASES, DEFAULT, Encoding, Shape, UUID, VARIANT, codec, field, variant_type, with_fact};
 use crate::sweep::refusal::Refusal;
 
+/// A file that lacks such a column is given this many bytes for each row.
+const LONGEST_FIXED: i32 = 16 << 10;
 const ROW_ID: i64 = 2_147_483_540;
 const ROW_SEQUENCE: i64 = 2_147_483_539;
 
@@ -35,8 +37,11 @@ fn primitive(name: &str) -> Option<DataType> {
         "string" => DataType::Utf8,
         "binary" => DataType::Binary,
         "uuid" => DataType::FixedSizeBinary(16),
+        "variant" => variant_type(),
         _ => match name.strip_prefix("fixed[") {
-            Some(length) => DataType::FixedSizeBinary(length.strip_suffix(']')?.trim().parse().ok()?),
+            Some(length) => DataType::FixedSizeBinary(
+                length.strip_suffix(']')?.trim().parse().ok().filter(|length| (1..=LONGEST_FIXED).contains(length))?,
+            ),
             None => decimal_type(name)?,
         },
     })
@@ -71,7 +76,7 @@ impl Aliases {
                 kind.get(format!("{name}-required")).unwrap_or(&Value::Bool(true)),
             )
         };
-        let uuid = (kind == "uuid").then(String::new);
+        let [uuid, variant] = ["uuid", "variant"].map(|name| (kind == name).then(String::new));
         let kind = match kind["type"].as_str() {
             Some("struct") => DataType::Struct(self.fields(kind)?.into()),
             Some("list") => DataType::List(Arc::new(part("element")?)),
@@ -83,7 +88,10 @@ impl Aliases {
         };
         let id = id.as_i64().ok_or_else(refuse)?;
         let aliases = self.0.get(&id).map(|names| names.join("\n")).unwrap_or_default();
-        Ok(with_fact(with_fact(field(name, kind, *required != true, Some(id)), UUID, uuid), ALIASES, Some(aliases)))
+        let facts = [(UUID, uuid), (VARIANT, variant), (ALIASES, Some(aliases))];
+        Ok(facts
+            .into_iter()
+            .fold(field(name, kind, *required != true, Some(id)), |field, (key, fact)| with_fact(field, key, fact)))
     }
 
     fn column(&self, own: &Value) -> Result<Field, Refusal> {
@@ -105,6 +113,26 @@ impl Aliases {
             .filter(|own| own["type"] != "unknown")
             .map(|own| self.column(own))
             .collect()
+    }
+}
+
+fn encoding(table: &IcebergTable) -> Encoding {
+    let setting = |name: &str| table.metadata.property(&format!("write.parquet.{name}"));
+    let bloom_filter = |key: &String| {
+        let column = key.strip_prefix("write.parquet.bloom-filter-enabled.column.")?;
+        setting(&format!("bloom-filter-enabled.column.{column}"))
+            .filter(|on| on.trim().eq_ignore_ascii_case("true"))?;
+        let share = setting(&format!("bloom-filter-fpp.column.{column}")).and_then(|share| share.trim().parse().ok());
+        Some((
+            column.split('.').map(str::to_owned).collect(),
+            share.filter(|share| *share > 0.0 && *share < 1.0).unwrap_or(0.01),
+        ))
+    };
+    let row_group_bytes = setting("row-group-size-bytes").and_then(|bytes| bytes.trim().parse().ok());
+    Encoding {
+        codec: codec(setting("compression-codec").as_deref(), setting("compression-level").as_deref()),
+        row_group_bytes: row_group_bytes.unwrap_or(Encoding::default().row_group_bytes),
+        bloom_filters: table.metadata.properties.keys().filter_map(bloom_filter).collect(),
     }
 }
 
@@ -138,5 +166,12 @@ pub fn shape(table: &IcebergTable, compared: &BTreeSet<i64>) -> Result<Shape> {
         );
     }
     let mapped_names = aliases.0.into_values().flatten().collect();
-    Ok(Shape { fields: fields.into(), data_columns, has_lineage, mapped_names, ..Shape::default() })
+    Ok(Shape {
+        fields: fields.into(),
+        data_columns,
+        has_lineage,
+        mapped_names,
+        encoding: encoding(table),
+        ..Shape::default()
+    })
 }

@@ -1,10 +1,10 @@
-//! Deletes the noncurrent versions in which a scan found an identifier. All others stay, so that undo keeps working.
+//! What an erasure deletes itself: the noncurrent versions in which a scan found somebody, and files that no expiry
+//! would take. All other versions stay, so that undo keeps working.
 
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::Subject;
 use super::scan::Trace;
 use crate::catalog::Table;
 use crate::clock::{Deadline, Step};
@@ -16,52 +16,76 @@ use crate::sweep::guard::{self, Approved, Proposal};
 use crate::sweep::journal::{Doomed, Intent, Rules, Spool};
 use crate::{Error, Result};
 
-const LOCKS_LOOKED_AT: usize = 50;
-
 #[derive(Serialize, Deserialize)]
 pub struct Purge {
     intent: Intent,
     progress: Progress,
     rule: String,
-    /// Folders, and the keys of delete markers, that are named for an identifier.
+    is_of_versions: bool,
+    /// Folders, and the keys of delete markers, that are named for somebody.
     folders: Vec<String>,
     marked: HashSet<String>,
 }
 
-fn approve(ctx: &Context, table: &Table, root: &Location) -> Result<Approved> {
+pub fn approve(ctx: &Context, table: &Table, root: &Location) -> Result<Approved> {
     guard::review(ctx, &Proposal::new(table, root))?.ok_or_else(guard::became_dry_run)
 }
 
 impl Purge {
-    /// `None` if there is nothing to do. A version that merely cannot be read is not deleted: doubt keeps data.
-    pub async fn of(
+    async fn announce(
         ctx: &Context,
         table: &Table,
         root: &Location,
-        subject: &Subject,
+        files: Vec<Doomed>,
+        request: &str,
+    ) -> Result<Self> {
+        let (approved, mut spool) = (approve(ctx, table, root)?, Spool::new(true));
+        ctx.sharing.check_no_writer(ctx, &table.name, root).await?;
+        files.into_iter().for_each(|file| spool.push(file));
+        let (intent, rule) = (spool.seal(ctx, &approved).await?, format!("erasure {request}"));
+        let (progress, folders, marked) = Default::default();
+        Ok(Self { intent, progress, rule, is_of_versions: false, folders, marked })
+    }
+
+    /// `None` if there are no files.
+    pub async fn of_files(
+        ctx: &Context,
+        table: &Table,
+        root: &Location,
+        files: Vec<Doomed>,
+        request: &str,
+    ) -> Result<Option<Self>> {
+        if files.is_empty() { Ok(None) } else { Self::announce(ctx, table, root, files, request).await.map(Some) }
+    }
+
+    /// `None` if there is nothing to do. A version that merely cannot be read is not deleted: doubt keeps data.
+    pub async fn of_versions(
+        ctx: &Context,
+        table: &Table,
+        root: &Location,
         traces: &[Trace],
         request: &str,
     ) -> Result<Option<Self>> {
-        let (mut spool, mut folders, mut marked) = (Spool::new(true), Vec::new(), HashSet::new());
-        for Trace { version, .. } in traces.iter().filter(|trace| trace.doubt.is_none()) {
+        let (mut files, mut folders, mut marked) = (Vec::new(), Vec::new(), HashSet::new());
+        for Trace { version, .. } in traces.iter().filter(|trace| trace.finding.holds() || trace.is_faint()) {
             if version.is_marker {
                 marked.insert(version.key.clone());
             } else if !version.is_latest {
-                spool.push(Doomed {
-                    version_id: Some(version.id.clone()),
-                    ..Doomed::new(version.key.clone(), version.size, Reason::ErasedVersion)
-                });
-            } else if version.key.ends_with('/') && subject.is_in_path(&version.key) {
+                let file = Doomed::new(version.key.clone(), version.size, Reason::ErasedVersion);
+                files.push(Doomed { version_id: Some(version.id.clone()), ..file });
+            } else if version.key.ends_with('/') {
                 folders.push(version.key.clone());
             }
         }
-        if spool.is_empty() && folders.is_empty() && marked.is_empty() {
+        if files.is_empty() && folders.is_empty() && marked.is_empty() {
             return Ok(None);
         }
-        let approved = approve(ctx, table, root)?;
-        ctx.sharing.check_no_writer(ctx, &table.name, root).await?;
-        let intent = spool.seal(ctx, &approved).await?;
-        Ok(Some(Self { intent, progress: Progress::default(), rule: format!("erasure {request}"), folders, marked }))
+        Ok(Some(Self {
+            is_of_versions: true,
+            folders,
+            marked,
+            ..Self::announce(ctx, table, root, files, request).await?
+        }))
     }
 
     /// Versions that stay are the next scan's to report, if a lock explains them.
@@ -77,7 +101,9 @@ impl Purge {
         let deletion = Deletion { ctx, approved: &approved, intent: &self.intent, rules: &rules, judge: &() };
         match deletion.run(&mut self.progress, report, deadline).await {
             Ok(Step::Continue) => return Ok(Step::Continue),
-            Err(Error::Failed(why)) => report.note(why.replace("s3:DeleteObject ", "s3:DeleteObjectVersion ")),
+            Err(Error::Failed(why)) if self.is_of_versions => {
+                report.note(why.replace("s3:DeleteObject ", "s3:DeleteObjectVersion "));
+            }
             other => other.map(drop)?,
         }
         apply::remove_empty_folders(ctx, &approved, self.folders.clone()).await?;
@@ -92,28 +118,5 @@ impl Purge {
             left.iter().filter(|version| version.size > 0).map(|version| version.key.clone()).collect();
         left.retain(|version| !holding.contains(&version.key));
         apply::remove_markers(ctx, &approved, &left).await.map(Step::Done)
-    }
-}
-
-/// The Object Locks on the first few noncurrent traces.
-pub async fn locks(ctx: &Context, root: &Location, traces: &[Trace]) -> Vec<String> {
-    let (Some(versions), mut found) = (ctx.storage.versions(root), Vec::new()) else { return Vec::new() };
-    for Trace { version, .. } in
-        traces.iter().filter(|trace| !trace.version.is_latest && !trace.version.is_marker).take(LOCKS_LOOKED_AT)
-    {
-        let at = root.join(&version.key);
-        found.extend(versions.lock(&at, &version.id).await.map(|lock| format!("{at} is under {lock}")));
-    }
-    found
-}
-
-pub async fn out_of_reach(ctx: &Context, root: &Location) -> Vec<String> {
-    let Some(versions) = ctx.storage.versions(root) else { return Vec::new() };
-    match versions.replicas(root).await {
-        Ok(buckets) => buckets
-            .into_iter()
-            .map(|bucket| format!("the bucket is replicated to {bucket}, where deleted versions stay"))
-            .collect(),
-        Err(error) => vec![format!("it is not known whether the bucket is replicated ({error})")],
     }
 }
