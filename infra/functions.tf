@@ -8,11 +8,12 @@ locals {
     rewrite-files          = { memory = var.rewrite_memory, timeout = var.function_timeout }
     archive-files          = { memory = var.function_memory, timeout = var.function_timeout }
     report-run             = { memory = var.function_memory, timeout = var.function_timeout }
+    undo-run               = { memory = var.function_memory, timeout = var.function_timeout }
     audit-lake             = { memory = var.function_memory, timeout = var.function_timeout }
   }
 
   package_dir = coalesce(var.package_dir, "${path.module}/../dist")
-  packages    = { for name in keys(local.functions) : name => "${local.package_dir}/${var.architecture}/${name}.zip" }
+  packages    = { for name in concat(keys(local.functions), ["check-policy"]) : name => "${local.package_dir}/${var.architecture}/${name}.zip" }
 }
 
 resource "aws_cloudwatch_log_group" "function" {
@@ -37,6 +38,11 @@ resource "aws_lambda_function" "this" {
   timeout          = each.value.timeout
   tags             = var.tags
 
+  # A sort that passes the memory limit spills here.
+  ephemeral_storage {
+    size = each.key == "rewrite-files" ? 10240 : 512
+  }
+
   environment {
     variables = merge(
       {
@@ -46,16 +52,10 @@ resource "aws_lambda_function" "this" {
         LAKESWEEP_DRY_RUN   = tostring(var.dry_run)
         LAKESWEEP_WORKGROUP = local.workgroup
       },
+      var.write_kms_key_arn == null ? {} : { LAKESWEEP_KMS_KEY = var.write_kms_key_arn },
       var.log_level == null ? {} : { RUST_LOG = var.log_level },
     )
   }
 
-  lifecycle {
-    precondition {
-      condition     = fileexists(local.packages[each.key])
-      error_message = "${local.packages[each.key]} is missing. Run `${path.module}/package ${var.architecture}`, or set package_dir."
-    }
-  }
-
-  depends_on = [aws_iam_role_policy.function]
+  depends_on = [aws_iam_role_policy.function, aws_iam_role_policy_attachment.function]
 }

@@ -7,6 +7,7 @@ locals {
     expire-snapshots       = var.dry_run ? ["DESCRIBE", "SELECT"] : ["ALTER", "DESCRIBE", "SELECT"]
     delete-aged-partitions = var.dry_run ? ["DESCRIBE", "SELECT"] : ["ALTER", "DELETE", "DESCRIBE", "SELECT"]
     rewrite-files          = local.changes_rows ? ["ALTER", "DELETE", "DESCRIBE", "INSERT", "SELECT"] : ["DESCRIBE", "SELECT"]
+    undo-run               = var.dry_run ? ["DESCRIBE", "SELECT"] : ["ALTER", "DESCRIBE", "INSERT", "SELECT"]
     audit-lake             = ["DESCRIBE", "SELECT"]
     archive-files          = ["DESCRIBE", "SELECT"]
     start-vacuum           = local.runs_queries ? ["ALTER", "DELETE", "DESCRIBE", "INSERT", "SELECT"] : ["DESCRIBE", "SELECT"]
@@ -59,5 +60,17 @@ resource "aws_lakeformation_permissions" "location" {
 
   data_location {
     arn = each.value.location
+  }
+}
+
+# Athena looks the default database up for every statement.
+resource "aws_lakeformation_permissions" "default_database" {
+  count = var.lake_formation != null && local.runs_queries && !contains(keys(local.database_grants), "start-vacuum default") ? 1 : 0
+
+  principal   = aws_iam_role.function["start-vacuum"].arn
+  permissions = ["DESCRIBE"]
+
+  database {
+    name = "default"
   }
 }

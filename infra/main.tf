@@ -25,6 +25,7 @@ locals {
   })
 
   policy      = var.policy_file == null ? local.default_policy : file(var.policy_file)
+  policy_key  = var.state.create_bucket ? null : try(coalesce(var.state.kms_key_arn, var.write_kms_key_arn), null)
   uses_athena = contains(try([for rule in local.own_policy.rules : try(rule.engine, "native")], []), "athena")
   rewrites = anytrue([
     for rule in try(local.own_policy.rules[*], []) : try(rule.compact, null) != null || try(tobool(rule.retention.rows), false)
@@ -37,6 +38,12 @@ resource "aws_s3_object" "policy" {
   key          = "${local.state_prefix}policies/${var.name}-${substr(sha256(local.policy), 0, 16)}.yaml"
   content      = local.policy
   content_type = "application/yaml"
+
+  # For a bucket of the user's that demands these headers.
+  server_side_encryption = local.policy_key == null ? null : "aws:kms"
+  kms_key_id             = local.policy_key
+
+  depends_on = [aws_lambda_invocation.check]
 
   lifecycle {
     create_before_destroy = true

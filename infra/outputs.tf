@@ -13,6 +13,11 @@ output "policy_uri" {
   value       = "s3://${aws_s3_object.policy.bucket}/${aws_s3_object.policy.key}"
 }
 
+output "policy_warnings" {
+  description = "What `lakesweep check` warns of."
+  value       = try(jsondecode(aws_lambda_invocation.check.result).warnings, [])
+}
+
 output "role_arns" {
   description = "The role of each function, for bucket and key policies."
   value       = { for name, role in aws_iam_role.function : name => role.arn }

@@ -48,14 +48,14 @@ resource "aws_s3_bucket_server_side_encryption_configuration" "state" {
   }
 }
 
-# Task tokens, schedule claims and scratch files are of no use after their run. The journal and the reports never expire.
+# Athena's results, task tokens, schedule claims and scratch files are of no use after their run. The journal and the reports never expire.
 resource "aws_s3_bucket_lifecycle_configuration" "state" {
   count = length(aws_s3_bucket.state)
 
   bucket = aws_s3_bucket.state[0].id
 
   dynamic "rule" {
-    for_each = toset(["schedules", "waits", "work"])
+    for_each = toset(["athena-results", "schedules", "waits", "work"])
 
     content {
       id     = rule.value

@@ -17,7 +17,7 @@ locals {
     { Effect = "Allow", Action = ["states:StartExecution"], Resource = ["${local.states}:stateMachine:${var.name}"] },
     {
       Effect   = "Allow"
-      Action   = ["states:DescribeExecution", "states:StopExecution"]
+      Action   = ["states:DescribeExecution", "states:RedriveExecution", "states:StopExecution"]
       Resource = ["${local.states}:execution:${var.name}:*", "${local.states}:execution:${var.name}/*"]
     },
     { Effect = "Allow", Action = ["s3:GetObject"], Resource = ["${local.state_objects}work/*"] },
@@ -34,8 +34,9 @@ locals {
     {
       Effect = "Allow"
       Action = [
-        "logs:CreateLogDelivery", "logs:DeleteLogDelivery", "logs:DescribeLogGroups", "logs:DescribeResourcePolicies",
-        "logs:GetLogDelivery", "logs:ListLogDeliveries", "logs:PutResourcePolicy", "logs:UpdateLogDelivery",
+        "logs:CreateLogDelivery", "logs:CreateLogStream", "logs:DeleteLogDelivery", "logs:DescribeLogGroups", "logs:DescribeResourcePolicies",
+        "logs:GetLogDelivery", "logs:ListLogDeliveries", "logs:PutLogEvents", "logs:PutResourcePolicy",
+        "logs:UpdateLogDelivery",
       ]
       Resource = ["*"]
     },

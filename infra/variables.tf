@@ -95,6 +95,12 @@ variable "kms_key_arns" {
   }
 }
 
+variable "write_kms_key_arn" {
+  description = "The key for buckets whose policy demands one that is not their default. A file that replaces another keeps that one's key."
+  type        = string
+  default     = null
+}
+
 variable "mode" {
   description = "The state machine: sequential (one table at a time) or concurrent."
   type        = string
@@ -243,7 +249,7 @@ variable "architecture" {
 }
 
 variable "package_dir" {
-  description = "The folder that infra/package wrote to. The default is dist/ in the module's own checkout."
+  description = "The dist folder of a release, or of infra/package. The default is dist/ in the module's own checkout."
   type        = string
   default     = null
 }

@@ -7,6 +7,7 @@ use lakesweep_shared::policy::{Moment, Pattern};
 use lakesweep_shared::storage::Speed;
 
 use crate::commands::{audit, doctor, erase, switch, undo};
+use crate::selftest;
 
 pub const DEFAULT_POLICY: &str = "lakesweep.yaml";
 
@@ -59,6 +60,10 @@ pub enum Command {
     Audit(audit::Args),
     /// Find set-ups that lose data or keep it too long. Changes nothing
     Doctor(doctor::Args),
+    /// Run every job on scratch tables in your own account, and name each right that is missing
+    Selftest(selftest::Args),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -201,6 +206,15 @@ pub struct Start {
     /// Do only what this saved plan lists and what is still due, whatever its size
     #[arg(long, value_name = "FILE")]
     pub plan: Option<String>,
+    /// Bring back what the retention steps of this run dropped, with the deployment's rights
+    #[arg(long, value_name = "RUN", conflicts_with = "plan")]
+    pub undo: Option<String>,
+    /// With --undo: restore what is left, even if some files are gone for good
+    #[arg(long, requires = "undo")]
+    pub partial: bool,
+    /// With --undo: restore even where rows may be doubled, or may have been deleted on purpose since
+    #[arg(long, requires = "undo")]
+    pub force: bool,
     #[command(flatten)]
     pub place: Place,
 }

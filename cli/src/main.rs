@@ -6,6 +6,8 @@ mod demo;
 mod output;
 mod progress;
 mod render;
+mod sample;
+mod selftest;
 
 use std::process::ExitCode;
 
@@ -51,5 +53,7 @@ async fn run(command: Command) -> Result<Answer> {
         Command::Resume(place) => commands::switch::set(&place, false, None).await,
         Command::Audit(args) => commands::audit::run(args).await,
         Command::Doctor(args) => commands::doctor::run(args).await,
+        Command::Selftest(args) => selftest::run(args).await,
+        Command::Completions { shell } => Ok(commands::completions::run(shell)),
     }
 }

@@ -52,8 +52,8 @@ run "a_live_run_tags_commits_to_delta_logs_and_writes_only_its_views" {
       "s3:PutObject lake/*/_delta_log/*",
       "s3:PutObjectTagging lake/*",
       "s3:DeleteObjectTagging lake/*",
-      "glue:CreateTable table/analytics/active_*",
-      "glue:UpdateTable table/analytics/active_*",
+      "glue:CreateTable table/*/active_*",
+      "glue:UpdateTable table/*/active_*",
     ])
     error_message = "archive-files may change more, or less, than it needs to."
   }

@@ -31,8 +31,13 @@ run "the_smallest_use_is_a_dry_run_with_the_default_policy" {
   }
 
   assert {
-    condition     = toset([for rule in aws_s3_bucket_lifecycle_configuration.state[0].rule : rule.filter[0].prefix]) == toset(["lakesweep/schedules/", "lakesweep/waits/", "lakesweep/work/"])
+    condition     = toset([for rule in aws_s3_bucket_lifecycle_configuration.state[0].rule : rule.filter[0].prefix]) == toset(["lakesweep/athena-results/", "lakesweep/schedules/", "lakesweep/waits/", "lakesweep/work/"])
     error_message = "The journal and the reports must never expire."
+  }
+
+  assert {
+    condition     = length(regexall("logs:PutLogEvents|states:RedriveExecution", aws_iam_role_policy.state_machine.policy)) == 2
+    error_message = "The machine must be able to log, and to redrive its children."
   }
 
   assert {

@@ -96,5 +96,5 @@ run "missing_zips_are_named" {
     architecture = "arm64"
   }
 
-  expect_failures = [aws_lambda_function.this]
+  expect_failures = [aws_lambda_function.check]
 }

@@ -36,13 +36,13 @@ run "row_retention_commits_but_cannot_touch_a_version" {
   }
 
   assert {
-    condition = length(flatten([
-      for role in aws_iam_role_policy.function : [
-        for statement in jsondecode(role.policy).Statement : regexall("ObjectVersion", join(" ", statement.Action))
+    condition = flatten([
+      for name, role in aws_iam_role_policy.function : [
+        for statement in jsondecode(role.policy).Statement : formatlist("${name} %s", regexall("[A-Za-z]+ObjectVersion\\b", join(" ", statement.Action)))
         if statement.Effect == "Allow"
       ]
-    ])) == 0
-    error_message = "Without allow_erasure, no role may read or delete an old version."
+    ]) == ["undo-run GetObjectVersion"]
+    error_message = "Without allow_erasure, no role may delete an old version, and only undo may read one."
   }
 }
 

@@ -46,7 +46,7 @@ run "writes_are_scoped_to_what_was_named" {
       ])) == toset([
       "arn:aws:s3:::lake/*",
       "arn:aws:glue:eu-west-1:111122223333:catalog",
-      "arn:aws:glue:eu-west-1:111122223333:database/analytics",
+      "arn:aws:glue:eu-west-1:111122223333:database/*",
       "arn:aws:glue:eu-west-1:111122223333:table/analytics/*",
       "arn:aws:kms:eu-west-1:111122223333:key/lake",
     ])
@@ -54,8 +54,8 @@ run "writes_are_scoped_to_what_was_named" {
   }
 
   assert {
-    condition     = [for name, role in aws_iam_role_policy.function : name if strcontains(role.policy, "glue:UpdateTable")] == ["delete-aged-partitions", "expire-snapshots"]
-    error_message = "With no Athena rule, only the native engine and retention may commit."
+    condition     = [for name, role in aws_iam_role_policy.function : name if strcontains(role.policy, "glue:UpdateTable")] == ["delete-aged-partitions", "expire-snapshots", "undo-run"]
+    error_message = "With no Athena rule, only the native engine, retention and undo may commit."
   }
 
   assert {
@@ -90,13 +90,18 @@ run "an_athena_rule_lets_start_vacuum_run_queries" {
   assert {
     condition = [
       for name, grant in aws_lakeformation_permissions.tables : join(" ", grant.permissions) if endswith(name, "marketing") && !startswith(name, "list-tables")
-    ] == [for _ in range(6) : "DESCRIBE SELECT"]
+    ] == [for _ in range(7) : "DESCRIBE SELECT"]
     error_message = "Each function that judges files must see the other databases' tables and partitions, and change none."
   }
 
   assert {
-    condition     = length(aws_lakeformation_permissions.location) == 4
-    error_message = "Both engines, retention and rewrites need the registered location."
+    condition     = length(aws_lakeformation_permissions.location) == 5
+    error_message = "Both engines, retention, rewrites and undo need the registered location."
+  }
+
+  assert {
+    condition     = [for grant in aws_lakeformation_permissions.default_database : "${one(grant.permissions)} ${grant.database[0].name}"] == ["DESCRIBE default"]
+    error_message = "Athena must be able to describe the default database."
   }
 }
 

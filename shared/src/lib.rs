@@ -14,6 +14,7 @@ pub mod oversight;
 pub mod policy;
 pub mod report;
 pub mod rewrite;
+pub mod selftest;
 pub mod state;
 pub mod steps;
 pub mod storage;

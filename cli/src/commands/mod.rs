@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod check;
+pub mod completions;
 pub mod doctor;
 pub mod erase;
 pub mod init;

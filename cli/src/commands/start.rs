@@ -2,7 +2,7 @@
 
 use lakesweep_shared::Result;
 use lakesweep_shared::steps::execution::Execution;
-use lakesweep_shared::steps::list_tables::Input;
+use lakesweep_shared::steps::input::Input;
 use lakesweep_shared::storage::AnyStorage;
 use lakesweep_shared::sweep::review::Plan;
 use serde_json::json;
@@ -21,7 +21,16 @@ pub async fn run(args: Start) -> Result<Answer> {
         saved.save(&state).await?;
         plan = Some(saved.id);
     }
-    let input = Input { plan, databases: given(args.database), tables, dry_run: args.dry_run, ..Input::default() };
+    let input = Input {
+        plan,
+        databases: given(args.database),
+        tables,
+        dry_run: args.dry_run,
+        undo: args.undo,
+        partial: args.partial,
+        force: args.force,
+        ..Input::default()
+    };
     let execution = Execution::start(&args.state_machine, &input).await?;
     let started = format!("Started {}", execution.arn);
     if args.no_wait {

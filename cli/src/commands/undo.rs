@@ -32,7 +32,12 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Answer> {
     let ctx = local::context(super::policy(&args.scope.file.policy).await?).await?;
-    let options = undo::Options { selection: Selection(args.scope.tables), partial: args.partial, force: args.force };
+    let options = undo::Options {
+        selection: Selection(args.scope.tables),
+        partial: args.partial,
+        force: args.force,
+        revival: undo::Revival::RemoveMarkers,
+    };
     if args.dry_run || !args.yes {
         let plan = undo::run(&ctx, &args.run, &options).await?;
         let restores = plan

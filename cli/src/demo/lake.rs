@@ -3,36 +3,22 @@
 use std::path::Path;
 
 use jiff::Timestamp;
-use rusqlite::Connection;
 
-use super::iceberg_table::IcebergTable;
-use super::rows::{self, Day};
-use super::{Built, delta_table};
+use crate::sample::iceberg_table::IcebergTable;
+use crate::sample::rows::{self, Day};
+use crate::sample::{Built, delta_table, sqlite};
 
-const CATALOG: &str = "
-    CREATE TABLE iceberg_tables (
-        catalog_name TEXT, table_namespace TEXT, table_name TEXT,
-        metadata_location TEXT, previous_metadata_location TEXT, iceberg_type TEXT,
-        PRIMARY KEY (catalog_name, table_namespace, table_name));
-    CREATE TABLE iceberg_namespace_properties (
-        catalog_name TEXT, namespace TEXT, property_key TEXT, property_value TEXT,
-        PRIMARY KEY (catalog_name, namespace, property_key));";
+fn iceberg_table(folder: &Path) -> Built<IcebergTable> {
+    IcebergTable::create(folder, format!("file://{}", folder.display()))
+}
 
 pub async fn build(folder: &Path, now: Timestamp) -> Built {
     std::fs::create_dir_all(folder)?;
-    let catalog = Connection::open(folder.join("catalog.db"))?;
-    catalog.execute_batch(CATALOG)?;
-    let register = |database: &str, name: &str, table: IcebergTable| -> Built {
-        catalog.execute(
-            "INSERT INTO iceberg_tables VALUES ('default', ?, ?, ?, NULL, 'TABLE')",
-            (database, name, table.finish()?),
-        )?;
-        Ok(())
-    };
+    let catalog = sqlite::Catalog::create(&folder.join("catalog.db"))?;
     let ago = |days| Day::before(now, days);
 
     // Each night's job also restates the two days before, and two jobs have crashed.
-    let mut events = IcebergTable::create(&folder.join("analytics/events"))?;
+    let mut events = iceberg_table(&folder.join("analytics/events"))?;
     for night in (1..=30).rev() {
         events.overwrite(&[ago(night), ago(night + 1), ago(night + 2)], ago(night)).await?;
         if night == 20 {
@@ -41,13 +27,13 @@ pub async fn build(folder: &Path, now: Timestamp) -> Built {
     }
     events.write_file(ago(12), ago(12))?;
     events.write_file(ago(1), ago(1))?;
-    register("analytics", "events", events)?;
+    catalog.register("analytics", "events", &events.finish()?)?;
 
-    let mut payments = IcebergTable::create(&folder.join("finance/payments"))?;
+    let mut payments = iceberg_table(&folder.join("finance/payments"))?;
     for night in (20..=25).rev() {
         payments.overwrite(&[ago(25)], ago(night)).await?;
     }
-    register("finance", "payments", payments)?;
+    catalog.register("finance", "payments", &payments.finish()?)?;
 
     delta_table::create(&folder.join("clicks"), (1..=40).map(ago)).await?;
     rows::write(&folder.join("clicks/part-of-a-failed-job.parquet"), ago(9), ago(9))?;

@@ -1,9 +1,6 @@
 //! `lakesweep demo`: builds a small lake with a month of history, and sweeps it with the real code.
 
-mod delta_table;
-mod iceberg_table;
 mod lake;
-mod rows;
 
 use std::path::{Path, PathBuf};
 
@@ -16,8 +13,6 @@ use crate::args::DEFAULT_POLICY;
 use crate::commands::{self, sweep::sweep};
 use crate::output::Answer;
 use crate::render;
-
-type Built<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 pub async fn run(dir: Option<PathBuf>) -> Result<Answer> {
     let fresh = || std::env::temp_dir().join(format!("lakesweep-demo-{}", &clock::new_id().to_string()[..8]));

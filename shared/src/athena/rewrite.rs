@@ -197,6 +197,7 @@ impl Rewriting {
         if (rows.is_some() || merging.iter().any(|file| file.is_masked))
             && target.table.numbers(DELETE_THRESHOLD)?.into_iter().max() != Some(1)
         {
+            target.table.check_athena_can_alter()?;
             statements.push_back(name.fold_every_delete());
         }
         if !merging.is_empty() && window.is_none() {

@@ -53,7 +53,20 @@ fn boundary(dating: &Dating) -> Result<i64, Refusal> {
         .map_err(|_| Refusal::NotForAthena("its cutoff is out of range".into()))
 }
 
-/// A table's name in backticks, the one quoting that both `ALTER TABLE` and `VACUUM` take.
+/// The words that Athena reserves, in DDL or in queries.
+const RESERVED: &str = "all alter and array as authorization between bigint binary boolean both by case cashe cast char \
+    column commit conf constraint create cross cube current current_catalog current_date current_path current_schema \
+    current_time current_timestamp current_user cursor database date dayofweek deallocate decimal delete describe \
+    distinct div double drop else end escape except exchange execute exists extended external extract false fetch first \
+    float floor following for foreign from full function grant group grouping having if import in inner insert int \
+    integer intersect interval into is join json_array json_exists json_object json_query json_table json_value last \
+    lateral left less like listagg local localtime localtimestamp macro map more natural none normalize not null numeric \
+    of on only or order out outer over partialscan partition percent preceding precision prepare preserve primary \
+    procedure range reads recursive reduce references regexp revoke right rlike rollback rollup row rows select set skip \
+    smallint start table tablesample then time timestamp to transform trigger trim true truncate uescape unbounded union \
+    uniquejoin unnest update user using utc_timestamp values varchar views when where window with";
+
+/// A table's name: bare if it can be, since that is all that Athena documents for every statement, or in backticks.
 pub struct Name(String);
 
 impl Name {
@@ -61,7 +74,10 @@ impl Name {
         if table.is_empty() || !table.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-')) {
             return Err(Refusal::NotForAthena("its name has characters that Athena cannot be trusted to quote".into()));
         }
-        Ok(Self(format!("`{table}`")))
+        let is_plain = table.starts_with(|c: char| c.is_ascii_alphabetic())
+            && !table.contains('-')
+            && !RESERVED.split(' ').any(|word| word.eq_ignore_ascii_case(table));
+        Ok(Self(if is_plain { table.to_owned() } else { format!("`{table}`") }))
     }
 
     pub fn set_properties(&self, age_seconds: i64, keep_last: i64) -> String {

@@ -128,7 +128,7 @@ impl Target {
             return refuse("VACUUM would expire a snapshot that was rolled back inside the window".to_owned());
         };
         let spare = if needed > window.keep_last { needed / COMMITS_PER_SPARE } else { 0 };
-        Ok(Self {
+        let target = Self {
             table,
             record,
             name,
@@ -136,7 +136,11 @@ impl Target {
             needed,
             window,
             cutoff: Timestamp::from_millisecond(cutoff_ms).unwrap_or(Timestamp::MIN),
-        })
+        };
+        if !target.is_set()? {
+            target.table.check_athena_can_alter()?;
+        }
+        Ok(target)
     }
 
     fn is_set(&self) -> Result<bool> {

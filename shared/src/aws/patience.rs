@@ -17,6 +17,8 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use crate::clock::Deadline;
 
 const ATTEMPTS: u32 = 6;
+/// More than fit into [`PATIENCE`]. The SDK loops over this number before each attempt, so it cannot be unbounded.
+const ATTEMPTS_WHILE_THROTTLED: u32 = 1000;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// How long one request may be throttled.
@@ -98,7 +100,7 @@ impl Intercept for Patience {
             && let Some(usual) = retries()
         {
             let until = until.unwrap_or_else(end_of_patience);
-            let attempts = if is_throttled && !until.passed() { u32::MAX } else { ATTEMPTS };
+            let attempts = if is_throttled && !until.passed() { ATTEMPTS_WHILE_THROTTLED } else { ATTEMPTS };
             config.interceptor_state().store_put(Until(until)).store_put(usual.with_max_attempts(attempts));
         }
         Ok(())

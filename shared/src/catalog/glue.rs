@@ -27,15 +27,17 @@ const PARTITIONS_PER_DELETE: usize = 25;
 const PARTITIONS_PER_CREATE: usize = 100;
 
 pub struct Glue {
-    client: Client,
+    pub(super) client: Client,
     ignored: Vec<Pattern>,
+    /// A database and the start of its tables' names, if all other tables are to be out of sight.
+    pub(super) only: Option<(String, String)>,
 }
 
 impl Glue {
     pub async fn connect(ignored: Vec<Pattern>) -> Self {
         let config = aws_sdk_glue::config::Builder::from(aws::config().await).interceptor(Meter::Of(Request::Glue));
         let config = config.interceptor(Patience).retry_classifier(Patience).retry_partition(patience::unrationed());
-        Self { client: Client::from_conf(config.build()), ignored }
+        Self { client: Client::from_conf(config.build()), ignored, only: None }
     }
 
     /// The databases that hold tables of their own. A linked database shows another one's.
@@ -48,6 +50,7 @@ impl Glue {
             names.extend(own.map(|database| database.name));
         }
         names.retain(|name| !self.ignored.iter().any(|pattern| pattern.matches(name)));
+        names.retain(|name| self.only.as_ref().is_none_or(|(database, _)| database == name));
         Ok(names)
     }
 
@@ -61,6 +64,9 @@ impl Glue {
                 Err(error) if error.code() == Some("EntityNotFoundException") => return (database, Ok(Vec::new())),
                 Err(error) => return (database, Err(describe(&error))),
             }
+        }
+        if let Some((_, start)) = &self.only {
+            tables.retain(|table: &Table| table.entry.as_ref().is_some_and(|entry| entry.table.starts_with(start)));
         }
         (database, Ok(tables))
     }
@@ -92,11 +98,12 @@ impl Catalog for Glue {
     }
 
     async fn pointer(&self, entry: &Entry) -> Result<Pointer> {
-        let parameters = self.definition(entry).await?.parameters.unwrap_or_default();
+        let definition = self.definition(entry).await?;
+        let parameters = definition.parameters.unwrap_or_default();
         let metadata = parameters.get(METADATA_LOCATION).cloned();
         let metadata =
             metadata.ok_or_else(|| Error::Failed(format!("Glue has no `{METADATA_LOCATION}` for the table")))?;
-        Ok(Pointer { metadata, parameters })
+        Ok(Pointer { metadata, parameters, is_governed: definition.is_registered_with_lake_formation })
     }
 
     async fn swap(&self, entry: &Entry, from: &str, to: &str) -> Result<Swap> {

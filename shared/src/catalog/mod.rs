@@ -2,6 +2,7 @@
 
 mod glue;
 mod glue_partition;
+mod glue_scratch;
 mod glue_table;
 mod hive;
 mod sqlite;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+pub use self::glue::Glue;
 pub use self::hive::{HiveTable, Partition, PartitionDefinition};
 pub use self::view::{ExistingView, ViewDefinition};
 use crate::policy::CatalogChoice;
@@ -140,6 +142,8 @@ pub struct Pointer {
     pub metadata: String,
     /// Properties that the catalog holds beside the table's own.
     pub parameters: std::collections::HashMap<String, String>,
+    /// Whether its location is registered with Lake Formation.
+    pub is_governed: bool,
 }
 
 #[derive(Debug)]
@@ -210,7 +214,7 @@ fn only_glue() -> Error {
 
 pub async fn open(choice: &CatalogChoice) -> Result<Arc<dyn Catalog>> {
     Ok(match choice {
-        CatalogChoice::Glue { ignore_databases } => Arc::new(glue::Glue::connect(ignore_databases.clone()).await),
+        CatalogChoice::Glue { ignore_databases } => Arc::new(Glue::connect(ignore_databases.clone()).await),
         CatalogChoice::Sqlite { path, name } => Arc::new(sqlite::Sqlite::open(path, name.as_deref())?),
     })
 }

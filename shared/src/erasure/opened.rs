@@ -101,6 +101,7 @@ impl Opened {
         Ok(match self {
             Self::Iceberg(table) => table.columns()?,
             Self::Delta(table) => table.columns(),
+            Self::Hive(table) if table.columns.is_empty() => Vec::new(),
             Self::Hive(table) => table
                 .columns
                 .iter()

@@ -10,6 +10,7 @@ use super::local::{context, load_policy};
 use crate::context::Context;
 use crate::erasure::attach_these;
 use crate::report::RunReport;
+use crate::selftest::Scratch;
 use crate::state::{State, check_id, run_key};
 use crate::storage::{AnyStorage, Location};
 use crate::sweep::review::{Plan, Review};
@@ -24,7 +25,8 @@ pub struct Deployment {
 }
 
 /// What `list-tables` leaves for the later steps of a run.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Run {
     pub started: Timestamp,
     pub dry_run: bool,
@@ -32,11 +34,13 @@ pub struct Run {
     /// What was known before any table was touched.
     pub report: RunReport,
     /// The erasure requests that were open when it began.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub erasures: Vec<String>,
     /// The reviewed plan that it follows.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selftest: Option<Scratch>,
 }
 
 /// An error that a state machine caught.
@@ -72,6 +76,11 @@ pub async fn follow(ctx: Context, plan: Option<&str>) -> Result<Context> {
     Ok(ctx.under(Review::Follow(Arc::new(plan))))
 }
 
+fn on_scratch(ctx: Context, scratch: Option<&Scratch>) -> Result<Context> {
+    let Some(scratch) = scratch else { return Ok(ctx) };
+    Ok(Context { policy: Arc::new(scratch.in_place_of(&ctx.policy)?), ..ctx })
+}
+
 impl Deployment {
     pub fn from_env() -> Result<Self> {
         let optional = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
@@ -95,6 +104,10 @@ impl Deployment {
         context(policy).await
     }
 
+    pub async fn context_for(&self, scratch: Option<&Scratch>) -> Result<Context> {
+        on_scratch(self.fresh_context().await?, scratch)
+    }
+
     pub async fn context_of(&self, run: &str) -> Result<Context> {
         check_id("run", run)?;
         let (run_key, neighbours_key) = (run_key(run), neighbours_key(run));
@@ -108,7 +121,7 @@ impl Deployment {
             dry_run,
             neighbours: Arc::new(neighbours?),
             sharing: Arc::new(Sharing::across_invocations()),
-            ..ctx?
+            ..on_scratch(ctx?, record.selftest.as_ref())?
         };
         follow(attach_these(ctx, &record.erasures).await?, record.plan.as_deref()).await
     }

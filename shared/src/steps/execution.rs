@@ -5,7 +5,7 @@ use std::time::Duration;
 use aws_sdk_sfn::Client;
 use aws_sdk_sfn::types::ExecutionStatus;
 
-use super::list_tables::Input;
+use super::input::Input;
 use super::report_run::Ending;
 use crate::aws::{self, describe};
 use crate::report::RunReport;

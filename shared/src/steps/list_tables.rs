@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 
 use super::batch::{Batch, batch_key};
 use super::deployed::{Deployment, Run, follow, neighbours_key, parse_event};
-use super::discover::{Discovery, Selection, for_run};
+use super::discover::{Discovery, for_run};
 use super::heavy::Heavy;
+use super::input::Input;
 use super::stage::{Stage, Target};
 use crate::erasure::{attach, follow_renames};
-use crate::policy::Pattern;
 use crate::report::Cost;
 use crate::state::{State, digest, encode, run_id, run_key};
 use crate::{Error, Result};
@@ -29,42 +29,6 @@ const RUN_TRANSITIONS: u64 = 6;
 const BATCH_TRANSITIONS: u64 = 2;
 /// A child execution also starts, ends, and has a last state of its own.
 const CHILD_TRANSITIONS: u64 = 3;
-
-/// The input of an execution.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, default)]
-pub struct Input {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub databases: Option<Vec<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tables: Option<Vec<String>>,
-    #[serde(rename = "DatabaseName", skip_serializing_if = "Option::is_none")]
-    pub database_name: Option<String>,
-    pub dry_run: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub scheduled_time: Option<String>,
-    /// The id of a reviewed plan in `state`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub plan: Option<String>,
-    /// The console's default input has one.
-    #[serde(rename = "Comment", skip_serializing)]
-    pub comment: Option<String>,
-}
-
-impl Input {
-    fn selection(&self) -> Result<Selection> {
-        let databases = self.databases.iter().flatten().chain(&self.database_name);
-        let names =
-            databases.map(|database| format!("{}.*", database.trim())).chain(self.tables.iter().flatten().cloned());
-        let patterns: Vec<Pattern> = names.map(|name| name.parse().map_err(Error::Usage)).collect::<Result<_>>()?;
-        if patterns.is_empty() && (self.databases.is_some() || self.tables.is_some()) {
-            return Err(Error::Usage(
-                "`databases` and `tables` name nothing; leave them out to sweep every table".into(),
-            ));
-        }
-        Ok(Selection(patterns))
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -86,14 +50,18 @@ struct Event {
 pub async fn list_tables(deployment: &Deployment, event: Value) -> Result<Value> {
     let began = Instant::now();
     let event: Event = parse_event("the event", event)?;
-    let input = parse_event::<Option<Input>>("the execution's input", event.input)?.unwrap_or_default();
+    let input = Input::parse(event.input)?;
     let selection = input.selection()?;
     let (state, run) = (&deployment.state, run_id(event.started, &event.execution));
     if !claim(state, &input, &event.execution).await? {
         return Ok(json!({"duplicate": true, "run": null, "first": null, "items": null}));
     }
+    if input.undo.is_some() {
+        return Ok(json!({"duplicate": false, "undo": true, "run": run, "first": null, "items": null}));
+    }
+
     let dry_run = deployment.dry_run || input.dry_run;
-    let ctx = follow_renames(attach(deployment.fresh_context().await?).await?, !dry_run).await?;
+    let ctx = follow_renames(attach(deployment.context_for(input.selftest.as_ref()).await?).await?, !dry_run).await?;
     let ctx = follow(ctx, input.plan.as_deref()).await?;
     let Discovery { targets, neighbours, mut report } = for_run(&ctx, &selection).await?;
     let batches = split(targets, event.mode, &Heavy::load(state).await?)?;
@@ -118,6 +86,7 @@ pub async fn list_tables(deployment: &Deployment, event: Value) -> Result<Value>
                 report,
                 erasures: ctx.erasure_ids(),
                 plan: input.plan,
+                selftest: input.selftest,
             },
         )
         .await?;

@@ -2,15 +2,18 @@
 
 pub(crate) mod advice;
 pub mod batch;
+pub mod check_policy;
 pub mod deployed;
 pub mod discover;
 pub mod erase;
 pub mod execution;
 pub(crate) mod expire;
 mod heavy;
+pub mod input;
 pub mod list_tables;
 pub mod local;
 pub mod report_run;
 mod retain;
 pub mod stage;
 pub mod tokens;
+pub mod undo_run;

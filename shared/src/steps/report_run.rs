@@ -13,11 +13,14 @@ use super::deployed::{Caught, Deployment, Run, parse_event};
 use super::heavy::Heavy;
 use super::stage::Stage;
 use crate::clock::Deadline;
-use crate::report::{Cost, RunReport, TableReport};
+use crate::report::{Cost, RunReport, Status, TableReport};
 use crate::state::{State, report_key, run_id, run_key};
 use crate::storage::Location;
 use crate::sweep::sharing::Sharing;
 use crate::{Error, Result, erasure, oversight};
+
+/// A failed execution's cause holds 32,768 characters.
+const TABLES_NAMED: usize = 10;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -36,6 +39,23 @@ pub struct Ending {
     pub summary: String,
 }
 
+impl Ending {
+    pub(super) fn of(state: &State, run: String, report: &RunReport) -> Self {
+        let mut summary = report.summary();
+        for status in [Status::Failed, Status::Refused] {
+            let mut names = report.tables.iter().filter(|table| table.status == status).map(|table| &*table.name);
+            let named: Vec<_> = names.by_ref().take(TABLES_NAMED).collect();
+            if !named.is_empty() {
+                let more = Some(names.count()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+                summary += &format!("; {}: {}{}", status.name(), named.join(", "), more.unwrap_or_default());
+            }
+        }
+        let ending = Self { report: state.root.join(&report_key(&run)), run, ok: report.is_ok(), summary };
+        tracing::info!(run = ending.run, ok = ending.ok, ending.summary);
+        ending
+    }
+}
+
 pub async fn report_run(deployment: &Deployment, event: Value, deadline: Deadline) -> Result<Ending> {
     let began = Instant::now();
     let event: Event = parse_event("the event", event)?;
@@ -43,14 +63,7 @@ pub async fn report_run(deployment: &Deployment, event: Value, deadline: Deadlin
     let mut error = event.error.map(|caught| caught.message());
     let run = state.load(&run_key(&id)).await?.unwrap_or_else(|| {
         error.get_or_insert("the tables were never listed".to_owned());
-        Run {
-            started: event.started,
-            dry_run: deployment.dry_run,
-            batches: 0,
-            report: RunReport::default(),
-            erasures: Vec::new(),
-            plan: None,
-        }
+        Run { started: event.started, dry_run: deployment.dry_run, ..Run::default() }
     });
     let mut report = RunReport { error, ..run.report };
     let batches = stream::iter(0..run.batches).map(|batch| results(state, &id, batch)).buffer_unordered(16);
@@ -73,10 +86,7 @@ pub async fn report_run(deployment: &Deployment, event: Value, deadline: Deadlin
     if let Err(error) = oversight::publish(state, &report).await {
         tracing::warn!(%error, "the run's page was not written");
     }
-    let ending =
-        Ending { report: state.root.join(&report_key(&id)), run: id, ok: report.is_ok(), summary: report.summary() };
-    tracing::info!(run = ending.run, ok = ending.ok, ending.summary);
-    Ok(ending)
+    Ok(Ending::of(state, id, &report))
 }
 
 /// A table with no result has failed: silence is not success.

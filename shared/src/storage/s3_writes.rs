@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::operation::put_object::{PutObjectError, PutObjectOutput};
-use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart, ServerSideEncryption};
+use aws_sdk_s3::types::{
+    ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart, ServerSideEncryption, TaggingDirective,
+};
 use bytes::Bytes;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::task::JoinSet;
@@ -34,7 +36,7 @@ fn tagging(tags: &Tags) -> Option<String> {
     Some(pairs.join("&")).filter(|query| !query.is_empty())
 }
 
-/// The SDK's builders for the two kinds of write have these methods, and no trait in common.
+/// The SDK's builders for the kinds of write have these methods, and no trait in common.
 macro_rules! protected {
     ($request:expr, $protection:expr, $encryption:expr) => {
         $request
@@ -116,6 +118,18 @@ impl S3 {
             protected!(request, protection, encryption).customize().config_override(with_time_for(&body)).send()
         };
         self.encrypted(at, protection, send).await
+    }
+
+    pub(super) async fn copy_onto_itself(&self, at: &Location, version: &str) -> Result<()> {
+        let (client, protection) = (self.client().await, self.protection_of(at, Some(version)).await?);
+        let escaped = |text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+        let key: Vec<_> = at.key().split('/').map(escaped).collect();
+        let source = format!("{}/{}?versionId={}", bucket(at), key.join("/"), escaped(version));
+        let send = |encryption: Option<Encryption>| {
+            let request = client.copy_object().bucket(bucket(at)).key(at.key()).copy_source(&source);
+            protected!(request.tagging_directive(TaggingDirective::Replace), protection, encryption).send()
+        };
+        self.encrypted(at, &protection, send).await.map(drop).map_err(|error| failed(at, describe(&error)))
     }
 
     pub(super) async fn multipart(&self, at: &Location, protection: &Protection) -> Result<Multipart> {

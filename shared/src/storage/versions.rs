@@ -56,6 +56,9 @@ pub trait Versions: Send + Sync {
 
     async fn protection_of_version(&self, at: &Location, id: &str) -> Result<Protection>;
 
+    /// Makes a copy of a version the current one, protected as it is.
+    async fn copy_version(&self, at: &Location, id: &str) -> Result<()>;
+
     /// Removes versions or delete markers for good. Each is a key below `root` and an id.
     async fn delete_versions(&self, root: &Location, versions: Vec<(String, String)>) -> Vec<Removal>;
 
@@ -154,6 +157,10 @@ impl Versions for S3 {
 
     async fn protection_of_version(&self, at: &Location, id: &str) -> Result<Protection> {
         self.protection_of(at, Some(id)).await
+    }
+
+    async fn copy_version(&self, at: &Location, id: &str) -> Result<()> {
+        self.copy_onto_itself(at, id).await
     }
 
     async fn delete_versions(&self, root: &Location, versions: Vec<(String, String)>) -> Vec<Removal> {

@@ -265,7 +265,7 @@ pub async fn destroy_earlier_versions(state: &State, key: &str) -> Result<()> {
     first_failure("destroy the earlier versions of a record", removals.await)
 }
 
-fn first_failure(action: &str, removals: Vec<Removal>) -> Result<()> {
+pub(crate) fn first_failure(action: &str, removals: Vec<Removal>) -> Result<()> {
     removals.into_iter().try_for_each(|removal| {
         if let Removal::Failed(cause) = removal { Err(Error::request(action, cause)) } else { Ok(()) }
     })

@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::Options;
 use super::doubts::Evidence;
+use super::hidden::{Hidden, Revival};
 use crate::catalog::Kind;
 use crate::context::Context;
 use crate::dating::{Cutoff, Question};
 use crate::report::UndoReport;
 use crate::rewrite::{self, Budget, Input, Job, Purpose, Replacement, Rewound, Rewritable, Search, aged_rows};
-use crate::storage::{Location, Past, locate};
-use crate::sweep::apply::remove_markers;
+use crate::storage::{Location, Past, Version, locate};
 use crate::sweep::drops::{AgedRows, Dropped, Fate, Origin};
 use crate::sweep::guard::Approved;
 use crate::sweep::record::Record;
@@ -39,16 +40,16 @@ async fn exists(ctx: &Context, input: &Input) -> Result<bool> {
     Ok(true)
 }
 
-async fn undelete(ctx: &Context, approved: &Approved, input: &Input) -> Result<()> {
+async fn undelete(ctx: &Context, approved: &Approved, input: &Input, revival: Revival) -> Result<()> {
     for at in parts(input) {
         let (Some(versions), None) = (ctx.storage.versions(&at), ctx.storage.size(&at).await?) else { continue };
         let key = approved.root().relative(&at.to_string()).map(String::from);
         let key =
             key.ok_or_else(|| Error::Failed(format!("{at} is deleted, and lies outside the table's location")))?;
-        let mut markers = versions.of(&at).await?;
-        markers.retain(|version| version.is_marker);
-        markers.iter_mut().for_each(|marker| marker.key.clone_from(&key));
-        remove_markers(ctx, approved, &markers).await?;
+        let all = versions.of(&at).await?.into_iter().map(|version| Version { key: key.clone(), ..version });
+        let (markers, files): (Vec<_>, Vec<_>) = all.partition(|version| version.is_marker);
+        let hidden = files.into_iter().next().map(|file| Hidden { file, markers });
+        revival.bring_back(ctx, approved, hidden.as_slice()).await?;
     }
     Ok(())
 }
@@ -214,8 +215,8 @@ impl Restore<'_> {
     }
 
     /// `None` if a writer came first, and nothing was changed.
-    async fn run(mut self, approved: Option<&Approved>, force: bool) -> Result<Option<UndoReport>> {
-        let (ctx, Returning { whole, copied }) = (self.ctx, self.plan(force).await?);
+    async fn run(mut self, approved: Option<&Approved>, options: &Options) -> Result<Option<UndoReport>> {
+        let (ctx, Returning { whole, copied }) = (self.ctx, self.plan(options.force).await?);
         if whole.is_empty() && copied.is_empty() {
             return Ok(Some(self.undo));
         }
@@ -230,22 +231,22 @@ impl Restore<'_> {
         self.undo.restored_bytes = whole.iter().chain(&copied).map(|input| input.size).sum();
         let Some(approved) = approved else { return Ok(Some(self.undo)) };
 
-        let undeleting = stream::iter(&whole).map(|input| undelete(ctx, approved, input));
+        let undeleting = stream::iter(&whole).map(|input| undelete(ctx, approved, input, options.revival));
         undeleting.buffer_unordered(PARALLEL_FILES).try_collect::<()>().await?;
         let label = self.undo_label();
         if self.table.commit(self.past, approved, Purpose::Undo, &replacements, Some(&label)).await?.is_none() {
             return Ok(None);
         }
         self.record.mark(&ctx.state, Fate::Undone).await?;
-        let confirming = stream::iter(&whole).map(|input| confirm(ctx, approved, input));
+        let confirming = stream::iter(&whole).map(|input| confirm(ctx, approved, input, options.revival));
         confirming.buffer_unordered(PARALLEL_FILES).try_collect::<()>().await?;
         Ok(Some(self.undo))
     }
 }
 
 /// Another tool's clean-up takes no lease, and may have deleted the file just as it returned.
-async fn confirm(ctx: &Context, approved: &Approved, input: &Input) -> Result<()> {
-    undelete(ctx, approved, input).await?;
+async fn confirm(ctx: &Context, approved: &Approved, input: &Input, revival: Revival) -> Result<()> {
+    undelete(ctx, approved, input, revival).await?;
     if exists(ctx, input).await? {
         return Ok(());
     }
@@ -255,7 +256,7 @@ async fn confirm(ctx: &Context, approved: &Approved, input: &Input) -> Result<()
     )))
 }
 
-pub async fn restore(ctx: &Context, record: &mut Dropped, force: bool) -> Result<UndoReport> {
+pub async fn restore(ctx: &Context, record: &mut Dropped, options: &Options) -> Result<UndoReport> {
     let past = &Context { storage: Arc::new(Past::behind(ctx.storage.clone())), ..ctx.clone() };
     let approved = super::review(ctx, record)?;
     for _ in 0..ATTEMPTS {
@@ -264,7 +265,7 @@ pub async fn restore(ctx: &Context, record: &mut Dropped, force: bool) -> Result
             return Err(Error::Failed("the table has moved since".into()));
         }
         let restore = Restore { ctx, past, record, table, undo: UndoReport::default() };
-        if let Some(undo) = Box::pin(restore.run(approved.as_ref(), force)).await? {
+        if let Some(undo) = Box::pin(restore.run(approved.as_ref(), options)).await? {
             return Ok(undo);
         }
     }

@@ -3,6 +3,7 @@
 mod clashes;
 mod doubts;
 mod files;
+mod hidden;
 mod objects;
 
 use std::cmp::Reverse;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
 
+pub use self::hidden::Revival;
 use crate::context::Context;
 use crate::report::{RunReport, Status, TableReport, UndoReport, count};
 use crate::state::check_id;
@@ -29,6 +31,7 @@ pub struct Options {
     pub partial: bool,
     /// Restore in spite of a doubt about duplicates, or about rows that were deleted since.
     pub force: bool,
+    pub revival: Revival,
 }
 
 impl UndoReport {
@@ -64,7 +67,7 @@ async fn check_not_erased_since(ctx: &Context, record: &Dropped) -> Result<()> {
     }
 }
 
-async fn restore(ctx: &Context, mut records: Vec<Dropped>, force: bool, undo: &mut UndoReport) -> Result<()> {
+async fn restore(ctx: &Context, mut records: Vec<Dropped>, options: &Options, undo: &mut UndoReport) -> Result<()> {
     records.retain(|record| matches!(record.fate, Fate::Landed | Fate::Announced));
     // The last drop is undone first, so that each finds the table as it left it. Rows go after whole files.
     records.sort_by_key(|record| Reverse((record.rows.is_some(), record.time)));
@@ -78,8 +81,8 @@ async fn restore(ctx: &Context, mut records: Vec<Dropped>, force: bool, undo: &m
         }
         check_not_erased_since(ctx, &record).await?;
         match record.intent.clone() {
-            Some(intent) => objects::restore(ctx, &mut record, &intent, force, undo).await?,
-            None => undo.add(files::restore(ctx, &mut record, force).await?),
+            Some(intent) => objects::restore(ctx, &mut record, &intent, options, undo).await?,
+            None => undo.add(files::restore(ctx, &mut record, options).await?),
         }
     }
     Ok(())
@@ -95,7 +98,7 @@ async fn pass(ctx: &Context, tables: Vec<Vec<Dropped>>, options: &Options, rehea
         let work = async {
             ctx.leases.hold(ctx, &table).await?;
             // Another undo may have had the lease.
-            restore(acting, Dropped::reload(&ctx.state, records).await?, options.force, &mut undo).await
+            restore(acting, Dropped::reload(&ctx.state, records).await?, options, &mut undo).await
         };
         match work.await {
             // Whoever asks for an undo must not take it for done.

@@ -1,16 +1,17 @@
-//! Undo for folders and Hive tables: delete markers are taken away, and partitions are created again.
+//! Undo for folders and Hive tables: deleted files are brought back, and partitions are created again.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::Options;
 use super::clashes::{Changes, Comparison, or_doubt};
+use super::hidden::Hidden;
 use crate::Result;
 use crate::context::Context;
 use crate::dating::Layout;
 use crate::report::UndoReport;
 use crate::rewrite::{Input, Shape};
 use crate::storage::{Location, ParquetFile, Past, Storage, Version, locate};
-use crate::sweep::apply::remove_markers;
 use crate::sweep::drops::{BY_MODIFIED, Dropped, Fate};
 use crate::sweep::history::is_hidden;
 use crate::sweep::journal::Intent;
@@ -19,12 +20,6 @@ use crate::sweep::refusal::Refusal;
 /// S3's clock and ours may differ by this much.
 const SKEW_MS: i64 = 2000;
 const FILES_AT_ONCE: usize = 10_000;
-
-/// A deleted file, with the delete markers that hide it.
-struct Hidden {
-    file: Version,
-    markers: Vec<Version>,
-}
 
 /// Equal for the files of one partition or date. `None` where a path says nothing of when its rows are from.
 fn date_of(record: &Dropped) -> impl Fn(&str) -> Option<String> {
@@ -91,7 +86,7 @@ pub async fn restore(
     ctx: &Context,
     record: &mut Dropped,
     intent: &Intent,
-    force: bool,
+    options: &Options,
     undo: &mut UndoReport,
 ) -> Result<()> {
     let (approved, root) = (super::review(ctx, record)?, &record.root);
@@ -124,13 +119,14 @@ pub async fn restore(
         version.is_latest && !version.is_marker && version.modified_ms >= intent.time.as_millisecond() - SKEW_MS
     };
     let written: Vec<_> = by_key.values().flatten().filter(is_new).collect();
-    if !force && let Some(doubt) = find_doubt(ctx, record, &returning, &written).await? {
+    if !options.force
+        && let Some(doubt) = find_doubt(ctx, record, &returning, &written).await?
+    {
         return Err(Refusal::UndoInDoubt(doubt).into());
     }
     for wave in returning.chunks(FILES_AT_ONCE) {
         if let Some(approved) = &approved {
-            let markers: Vec<_> = wave.iter().flat_map(|hidden| &hidden.markers).cloned().collect();
-            remove_markers(ctx, approved, &markers).await?;
+            options.revival.bring_back(ctx, approved, wave).await?;
         }
         undo.restored_files += wave.len() as u64;
         undo.restored_bytes += wave.iter().map(|hidden| hidden.file.size).sum::<u64>();

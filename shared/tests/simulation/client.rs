@@ -12,7 +12,7 @@ use lakesweep_shared::{Error, Result};
 use tokio::sync::Notify;
 
 use crate::models::iceberg::avro;
-use crate::terms::{Format, ROOT, Twist};
+use crate::terms::{Format, ROOT, STATE, Twist};
 use crate::weather::Fate;
 use crate::world::World;
 
@@ -136,7 +136,9 @@ impl Storage for Client {
         let removals = removals.unwrap_or_else(|fate| vec![Removal::Failed(format!("{fate:?}")); targets.len()]);
         let run = &mut self.world().runs[self.run];
         for (target, removal) in targets.iter().zip(&removals) {
-            run.confirmed.extend((*removal == Removal::Done).then(|| format!("{root}/{}", target.key)));
+            run.confirmed.extend(
+                (*removal == Removal::Done && root.to_string() != STATE).then(|| format!("{root}/{}", target.key)),
+            );
             run.was_refused |= matches!(removal, Removal::Failed(_));
         }
         removals

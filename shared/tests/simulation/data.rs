@@ -7,6 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Int64Type};
 use arrow_array::{ArrayRef, Date32Array, Int64Array, RecordBatch, StringArray};
 use arrow_schema::{Field, Schema};
+use bytes::Bytes;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::file::properties::WriterProperties;
@@ -30,7 +31,7 @@ pub enum Content {
 }
 
 impl Content {
-    fn parquet(&self, with_day: bool) -> Vec<u8> {
+    pub fn parquet(&self, with_day: bool) -> Vec<u8> {
         let ids = |ids: Vec<i64>| ("id", 1, Arc::new(Int64Array::from(ids)) as ArrayRef);
         let columns = match self {
             Self::Rows(rows) => {
@@ -56,6 +57,13 @@ impl Content {
         writer.write(&batch).unwrap();
         writer.into_inner().unwrap()
     }
+}
+
+/// The values of `id`, if the bytes are a Parquet file that has it.
+pub fn ids_in(body: &Bytes) -> Vec<i64> {
+    let batches = ParquetRecordBatchReaderBuilder::try_new(body.clone()).and_then(|reader| reader.build());
+    let columns = batches.into_iter().flatten().filter_map(|batch| batch.unwrap().column_by_name("id").cloned());
+    columns.flat_map(|ids| ids.as_primitive::<Int64Type>().values().to_vec()).collect()
 }
 
 /// The least and the greatest date, and the number of nulls.
@@ -150,7 +158,7 @@ impl Lake {
         }
     }
 
-    /// A sweep's commit may take aged rows away, and an undo's may bring those back. Neither may do anything else.
+    /// A sweep's commit may take aged or erased rows away, and an undo's may bring the aged back. Neither may do anything else.
     pub fn judge_commit(&mut self, before: &[Row], after: &[Row]) -> Result<(), String> {
         let mut distinct = BTreeSet::new();
         if let Some(row) = after.iter().find(|row| !distinct.insert(**row)) {
@@ -160,11 +168,24 @@ impl Lake {
         if let Some(row) = after.difference(&before).find(|row| !self.is_undoing || !self.dropped.contains(row)) {
             return Err(format!("a commit altered or brought back {row:?}"));
         }
-        if let Some(row) = before.difference(&after).find(|row| self.is_undoing || !self.is_aged(row.day)) {
+        let is_erased = |row: &&Row| self.people.contains(&row.id);
+        if let Some(row) = after.difference(&before).find(|row| is_erased(row) && self.is_certified()) {
+            return Err(format!("a commit brought back {row:?} after its certificate"));
+        }
+        let may_go = |row: &&Row| self.is_aged(row.day) || is_erased(row);
+        if let Some(row) = before.difference(&after).find(|row| self.is_undoing || !may_go(row)) {
             return Err(format!("a commit lost {row:?}"));
         }
+        self.erased_rows += before.difference(&after).filter(is_erased).count() as u64;
         self.dropped.extend(before.difference(&after));
         Ok(())
+    }
+
+    /// A plain file may be written again only by an erasure, and only without people's rows.
+    pub fn judge_replacement(&mut self, old: &Bytes, new: &Bytes) -> bool {
+        let (theirs, others): (Vec<_>, Vec<_>) = ids_in(old).into_iter().partition(|id| self.people.contains(id));
+        self.erased_rows += theirs.len() as u64;
+        self.terms.format == Format::Folder && !theirs.is_empty() && ids_in(new) == others
     }
 
     /// Whether retention should have dealt with a live data file, of whose rows these are still visible.

@@ -3,6 +3,7 @@
 
 mod client;
 mod data;
+mod erasure;
 mod fuzz;
 mod journal;
 mod lake;

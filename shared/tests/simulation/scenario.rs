@@ -16,10 +16,10 @@ use tokio::time::{Instant, sleep};
 
 use crate::client::Client;
 use crate::lake::Lake;
-use crate::models;
-use crate::terms::{Terms, Twist};
+use crate::terms::{Format, ROOT, Terms, Twist};
 use crate::weather::{Mishap, Weather};
 use crate::world::{Counts, World};
+use crate::{erasure, models};
 
 /// A drop, then the expiry of the snapshot that it pushed out of `keep_last`, and so on for each stage.
 const RUNS_TO_CONVERGE: usize = 4;
@@ -60,12 +60,15 @@ pub enum Command {
         run: String,
         force: bool,
     },
+    /// Of the lake's `people`.
+    Erase,
 }
 
 impl Command {
-    async fn carry_out(self, ctx: &Context) -> Option<RunReport> {
+    async fn carry_out(self, ctx: &Context, table: &str, people: &[i64]) -> Option<RunReport> {
         match self {
             Self::Sweep(step) => Some(local::run(ctx, &Options { step, ..Options::default() }, &()).await),
+            Self::Erase => erasure::command(ctx, table, people).await,
             Self::Undo { run, force } => {
                 undo::run(ctx, &run, &undo::Options { force, ..Default::default() }).await.ok()
             }
@@ -139,7 +142,7 @@ impl Simulation {
         }
     }
 
-    fn random_command(&mut self, may_undo: bool) -> Command {
+    pub fn random_command(&mut self, may_undo: bool) -> Command {
         let earlier = self.world().runs_that_dropped();
         match self.rng.choice(earlier).filter(|_| may_undo && self.rng.bool()) {
             Some(run) => Command::Undo { run, force: false },
@@ -188,10 +191,12 @@ impl Simulation {
             dry_run: self.world().lake.terms.twist == Some(Twist::DryRun),
             ..base
         };
+        let table = if self.world().lake.terms.format == Format::Folder { ROOT } else { "db.t" };
+        let people = Vec::from_iter(self.world().lake.people.iter().copied());
         let report = tokio::select! {
             biased;
             () = client.killed.notified() => None,
-            report = Box::pin(command.carry_out(&ctx)) => report,
+            report = Box::pin(command.carry_out(&ctx, table, &people)) => report,
             () = sleep(LONGEST_RUN) => {
                 self.world().violate("a run does not end".into());
                 None

@@ -73,6 +73,8 @@ pub struct Terms {
     pub compact: bool,
     /// Whether earlier runs are undone beside later ones.
     pub undoes: bool,
+    /// Whether some people's rows are to be erased.
+    pub erases: bool,
     /// The format of a table that no rule names, and that refers to files of this one.
     pub guest: Option<Format>,
     pub twist: Option<Twist>,
@@ -103,12 +105,13 @@ impl Terms {
             override_table: rng.bool(),
             undoes: has_log && twist.is_none() && retention_days.is_some() && rng.u8(..3) > 0,
             guest: rng.choice([Iceberg, Delta, Hive]).filter(|_| twist.is_none() && rng.u8(..3) == 0),
+            erases: false,
             twist,
         }
     }
 
     pub fn reads_rows(&self) -> bool {
-        self.rows || self.compact || self.undoes
+        self.rows || self.compact || self.undoes || self.erases
     }
 
     pub fn policy(&self) -> String {

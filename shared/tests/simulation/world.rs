@@ -54,6 +54,9 @@ pub const EXPECTED: &[&str] = &[
     "writer: tag",
 ];
 
+/// The seal, an expiry after it, and the forgetting of earlier metadata.
+const SEALING_COMMITS: u64 = 3;
+
 #[derive(Default)]
 pub struct Run {
     pub id: String,
@@ -66,6 +69,7 @@ pub struct Run {
     /// The objects that storage told it were deleted, and whether it was told of a failure.
     pub confirmed: BTreeSet<String>,
     pub was_refused: bool,
+    began_ms: i64,
     sealed_ms: Option<i64>,
     commits: u64,
     has_dropped: bool,
@@ -87,10 +91,17 @@ pub struct World {
 /// The most commits that can lie behind what a report counts.
 fn commits_shown(report: &RunReport) -> u64 {
     let shown = report.tables.iter().map(|table| {
-        let rewritten = table.rewrite.as_ref().map_or(0, |done| done.rewritten_files);
+        let rewritten = table.rewrite.as_ref().map_or(0, |done| done.rewritten_files + done.merged_manifests);
+        // An erasure's own commits change no row, so a report says only that it was at work.
+        let sealed = if table.erasures.is_empty() { 0 } else { SEALING_COMMITS };
         let restored = table.undo.as_ref().map_or(0, |undo| undo.restored_files);
         // A drop of partitions that is sent twice counts twice here.
-        table.expired_snapshots.min(1) + table.dropped_files + 2 * table.dropped_partitions + rewritten + restored
+        table.expired_snapshots.min(1)
+            + table.dropped_files
+            + 2 * table.dropped_partitions
+            + rewritten
+            + restored
+            + sealed
     });
     shown.sum()
 }
@@ -153,7 +164,7 @@ impl World {
 
     pub fn begin(&mut self, id: &str, is_undo: bool, mishap: Option<Mishap>) -> usize {
         self.lake.judged_ms = now_ms();
-        self.runs.push(Run { id: id.to_owned(), is_undo, mishap, ..Run::default() });
+        self.runs.push(Run { id: id.to_owned(), is_undo, mishap, began_ms: now_ms(), ..Run::default() });
         self.note("runs", &format!("{id}{}", if is_undo { ", an undo" } else { "" }));
         self.runs.len() - 1
     }
@@ -213,6 +224,10 @@ impl World {
             self.land_late_swap();
         }
         self.runs[run].calls += 1;
+        if self.lake.terms.erases {
+            // An erasure expires history as of its own last commit.
+            self.lake.judged_ms = now_ms();
+        }
         self.note("calls", &format!("run {run}: {call}"));
         let trouble = match call.split(' ').next() {
             Some("swap" | "create" | "drop") => self.weather.failed_commits,
@@ -242,13 +257,19 @@ impl World {
 
     pub fn put(&mut self, run: usize, uri: &str, body: Bytes, overwrite: bool) -> bool {
         let is_state = uri.starts_with(STATE);
-        match self.lake.objects.get(uri) {
+        match self.lake.objects.get(uri).map(|old| old.body.clone()) {
             Some(_) if !overwrite => {
                 self.count("product: lost a race");
                 return false;
             }
-            Some(old) if !is_state && old.body != body => self.violate(format!("{uri} was overwritten")),
-            _ => {}
+            Some(old) if is_state || old == body || uri.ends_with("/_last_checkpoint") => {}
+            Some(old) if self.lake.judge_replacement(&old, &body) => self.note("product: replaced a file", uri),
+            Some(_) => self.violate(format!("{uri} was overwritten")),
+            None if uri.ends_with("/certificate.json") => {
+                self.note("product: certificate", uri);
+                self.lake.judge_certificate(self.runs[run].began_ms, &body).unwrap_or_else(|what| self.violate(what));
+            }
+            None => {}
         }
         self.lake.put(uri, body, Claim::Table);
         if uri.ends_with("/intent.json") {
@@ -257,7 +278,7 @@ impl World {
         }
         if is_state && self.lake.terms.twist == Some(Twist::DryRun) {
             self.violate(format!("a dry run wrote {uri}"));
-        } else if uri.contains("/_delta_log/") {
+        } else if uri.contains("/_delta_log/") && !uri.contains("checkpoint") {
             self.committed(run, "product: Delta commit", uri);
         } else if !is_state {
             self.changed(run);
@@ -279,6 +300,7 @@ impl World {
             }
             self.note("product: deleted object", &uri);
             match stored.claim {
+                _ if uri.starts_with(&format!("{STATE}/erasures/open/")) && self.lake.is_certified() => {}
                 _ if !intended.contains(&uri) => self.violate(format!("{uri} was deleted with no journal entry")),
                 _ if self.lake.guest.needs(&uri) => self.violate(format!("{uri} was deleted, and the guest needs it")),
                 Claim::Bystander => self.violate(format!("{uri} was deleted, and is not the table's")),
@@ -291,8 +313,10 @@ impl World {
             Removal::Done
         };
         let removals = targets.iter().map(remove).collect();
-        self.check_lease(run);
-        self.changed(run);
+        if root != STATE {
+            self.check_lease(run);
+            self.changed(run);
+        }
         removals
     }
 

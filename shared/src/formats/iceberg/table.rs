@@ -117,6 +117,16 @@ impl IcebergTable {
         }
     }
 
+    pub fn check_athena_can_alter(&self) -> Result<(), Refusal> {
+        if !self.pointer.is_governed {
+            return Ok(());
+        }
+        Err(Refusal::NotForAthena(
+            "its location is registered with Lake Formation, where Athena has no ALTER TABLE to set its properties"
+                .into(),
+        ))
+    }
+
     pub fn format_version(&self) -> u32 {
         self.metadata.format_version
     }

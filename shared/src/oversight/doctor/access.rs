@@ -16,7 +16,7 @@ const RUNS_SEARCHED: usize = 5;
 const DENIALS: [&str; 6] =
     ["accessdenied", "access denied", "not authorized", "permission denied", "permission_denied", "vacuum left it"];
 
-fn is_denial(cause: &str) -> bool {
+pub(crate) fn is_denial(cause: &str) -> bool {
     let cause = cause.to_lowercase();
     DENIALS.iter().any(|denial| cause.contains(denial))
 }
@@ -115,18 +115,22 @@ pub async fn last_run(ctx: &Context) -> Vec<(Option<String>, Problem)> {
     Vec::new()
 }
 
-fn denied(run: &str, said: &str) -> Problem {
-    let words = said.split(|c: char| !c.is_ascii_alphanumeric() && c != ':');
+/// The words such as `s3:GetObject` in a message.
+pub(crate) fn rights_named(said: &str) -> impl Iterator<Item = &str> {
     let is_right = |word: &&str| {
         word.split_once(':').is_some_and(|(service, action)| {
             let known = ["s3", "glue", "athena", "kms", "lakeformation", "states"].contains(&service);
             known && action.starts_with(|c: char| c.is_ascii_uppercase())
         })
     };
+    said.split(|c: char| !c.is_ascii_alphanumeric() && c != ':').filter(is_right).map(|word| word.trim_end_matches(':'))
+}
+
+fn denied(run: &str, said: &str) -> Problem {
     // A cause may name an operation, where our own words at either end name the right.
     let right =
-        ["s3:DeleteObject"].into_iter().find(|right| said.contains(right)).or_else(|| words.clone().find(is_right));
-    let right = right.map_or("a request", |right| right.trim_end_matches(':'));
+        ["s3:DeleteObject"].into_iter().find(|right| said.contains(right)).or_else(|| rights_named(said).next());
+    let right = right.unwrap_or("a request");
     Problem::new(
         Check::Permission,
         format!("The last run, {run}, was denied {right}."),

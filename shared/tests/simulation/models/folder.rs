@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Model;
+use crate::data::{Content, Row, ids_in};
 use crate::lake::{Claim, Lake, date, today};
 use crate::terms::ROOT;
 
@@ -11,8 +12,25 @@ pub struct Folder {
     days: BTreeMap<String, Option<i32>>,
 }
 
+/// Adds a Parquet file, or writes one again with more rows.
+fn write_rows(lake: &mut Lake) -> &'static str {
+    let files: Vec<_> =
+        lake.below(&format!("{ROOT}/data/")).map(|(uri, own)| (uri.clone(), own.body.clone())).collect();
+    let Some((uri, body)) = lake.pick(&files).filter(|_| lake.chance(40)) else {
+        let uri = lake.stage_new_rows();
+        lake.claim(&uri);
+        return "writer: append";
+    };
+    let rows = ids_in(&body).into_iter().chain([lake.serial()]).map(|id| Row { id, day: None }).collect();
+    lake.put(&uri, Content::Rows(rows).parquet(true), Claim::Table);
+    "writer: overwrite"
+}
+
 impl Model for Folder {
     fn act(&mut self, lake: &mut Lake) -> Option<&'static str> {
+        if lake.terms.erases {
+            return Some(write_rows(lake));
+        }
         let by_path = lake.terms.partitioned;
         if !by_path && lake.chance(50) {
             let uri = lake.rng.choice(self.days.keys())?.clone();

@@ -16,6 +16,9 @@ pub trait Model: Send {
     /// The table's writer does one thing, at once, and names it.
     fn act(&mut self, lake: &mut Lake) -> Option<&'static str>;
 
+    /// The owner removes every tag and branch.
+    fn drop_refs(&mut self, _lake: &mut Lake) {}
+
     /// Called after each change that the product makes. Takes in its commits, and says what is wrong, if anything.
     fn check(&mut self, lake: &mut Lake) -> Result<(), String>;
 

@@ -80,8 +80,9 @@ impl Delta {
 
     /// Whether a reader can work out a version from the log that is left.
     fn can_replay(&self, lake: &Lake, version: usize) -> bool {
-        let has_checkpoint = |at: &&usize| **at <= version && lake.has(&checkpoint_uri(**at));
-        let first = self.checkpoints.iter().rfind(has_checkpoint).map_or(0, |checkpoint| checkpoint + 1);
+        let has_checkpoint =
+            |at: &usize| lake.below(&commit_uri(*at).replace(".json", ".checkpoint.")).next().is_some();
+        let first = (0..=version).rfind(has_checkpoint).map_or(0, |checkpoint| checkpoint + 1);
         (first..=version).all(|commit| lake.has(&commit_uri(commit)))
     }
 

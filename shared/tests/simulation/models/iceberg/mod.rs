@@ -147,6 +147,11 @@ impl Model for Iceberg {
         self.write(lake)
     }
 
+    fn drop_refs(&mut self, lake: &mut Lake) {
+        self.metadata["refs"].as_object_mut().expect("a map").retain(|name, _| name == "main");
+        self.publish(lake);
+    }
+
     fn check(&mut self, lake: &mut Lake) -> Result<(), String> {
         if lake.pointer != self.pointer {
             self.take_in(lake)?;

@@ -177,7 +177,7 @@ impl Iceberg {
         self.metadata["refs"]["main"] = json!({"snapshot-id": id, "type": "branch"});
     }
 
-    fn publish(&mut self, lake: &mut Lake) {
+    pub(super) fn publish(&mut self, lake: &mut Lake) {
         let version = self.pointer.rsplit('/').next().and_then(|name| name.get(..5)?.parse::<u32>().ok());
         if version.is_some() {
             let entry = json!({"timestamp-ms": self.metadata["last-updated-ms"], "metadata-file": self.pointer});

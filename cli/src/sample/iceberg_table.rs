@@ -18,16 +18,17 @@ pub struct IcebergTable {
     folder: PathBuf,
     io: FileIO,
     metadata: TableMetadata,
-    /// One manifest for each day of data.
-    manifests: BTreeMap<i32, ManifestFile>,
+    /// For each day of data, a manifest for each of its files.
+    manifests: BTreeMap<i32, Vec<ManifestFile>>,
 }
 
 impl IcebergTable {
-    pub fn create(folder: &Path) -> Built<Self> {
+    /// Its files are written to `folder`, and name one another as if they lay at `location`.
+    pub fn create(folder: &Path, location: String) -> Built<Self> {
         let schema = rows::schema()?;
         let spec =
             PartitionSpec::builder(schema.clone()).add_partition_field("day", "day", Transform::Identity)?.build()?;
-        let location = format!("file://{}", folder.display());
+        std::fs::create_dir_all(folder.join("metadata"))?;
         let builder = TableMetadataBuilder::new(
             schema,
             spec,
@@ -40,11 +41,17 @@ impl IcebergTable {
         let mut metadata = serde_json::to_value(builder.build()?.metadata)?;
         metadata["last-updated-ms"] = 0.into();
         let metadata = serde_json::from_value(metadata)?;
-        Ok(Self { folder: folder.to_owned(), io: FileIO::new_with_fs(), metadata, manifests: BTreeMap::new() })
+        Ok(Self { folder: folder.to_owned(), io: FileIO::new_with_memory(), metadata, manifests: BTreeMap::new() })
     }
 
     fn uri(&self, key: &str) -> String {
         format!("{}/{key}", self.metadata.location())
+    }
+
+    /// The crate has written it to memory.
+    async fn save(&self, uri: &str) -> Built {
+        let key = uri.strip_prefix(&self.uri("")).ok_or("a file lies outside the table")?;
+        Ok(std::fs::write(self.folder.join(key), self.io.new_input(uri)?.read().await?)?)
     }
 
     /// A data file that no commit refers to, as a failed job leaves behind.
@@ -57,6 +64,7 @@ impl IcebergTable {
     pub async fn overwrite(&mut self, days: &[Day], at: Day) -> Built {
         let sequence = self.metadata.next_sequence_number();
         let (id, parent) = (at.0.as_millisecond(), self.metadata.current_snapshot_id());
+        self.manifests.retain(|number, _| !days.iter().any(|day| day.number() == *number));
         for day in days {
             let (path, size) = self.write_file(*day, at)?;
             let file = DataFileBuilder::default()
@@ -73,13 +81,15 @@ impl IcebergTable {
             let mut writer = ManifestWriterBuilder::new(output, Some(id), schema, spec).build_v2_data();
             writer.add_file(file, sequence)?;
             let manifest = ManifestFile { sequence_number: sequence, ..writer.write_manifest_file().await? };
-            self.manifests.insert(day.number(), manifest);
+            self.save(&manifest.manifest_path).await?;
+            self.manifests.entry(day.number()).or_default().push(manifest);
         }
         let list = self.uri(&format!("metadata/snap-{id}-{}.avro", new_id()));
         let mut writer = ManifestListWriter::v2(self.io.new_output(&list)?.writer().await?, id, parent, sequence);
-        writer.add_manifests(self.manifests.values().cloned())?;
+        writer.add_manifests(self.manifests.values().flatten().cloned())?;
         writer.close().await?;
-        let files = self.manifests.len() as i64;
+        self.save(&list).await?;
+        let files = self.manifests.values().flatten().count() as i64;
         let totals = [("total-data-files", files), ("total-records", files * ROWS_PER_FILE)];
         let totals = totals.map(|(key, total)| (key.to_owned(), total.to_string()));
         let snapshot = Snapshot::builder()

@@ -1,4 +1,4 @@
-//! The demo's data files: made-up events, one day to a file.
+//! Data files: made-up events, one day to a file.
 
 use std::fs::File;
 use std::path::Path;
@@ -14,7 +14,7 @@ use super::Built;
 pub const ROWS_PER_FILE: i64 = 2000;
 pub const DAY_FIELD: i32 = 3;
 
-/// A moment some whole days before the demo began.
+/// A moment some whole days before now.
 #[derive(Clone, Copy)]
 pub struct Day(pub Timestamp);
 
@@ -26,6 +26,12 @@ impl Day {
     /// Days since 1970.
     pub fn number(self) -> i32 {
         (self.0.as_second() / 86_400) as i32
+    }
+
+    /// Those of the rows in each of its files.
+    pub fn ids(self) -> std::ops::Range<i64> {
+        let first = i64::from(self.number()) * ROWS_PER_FILE;
+        first..first + ROWS_PER_FILE
     }
 
     pub fn format(self, layout: &str) -> String {
@@ -45,11 +51,10 @@ pub fn schema() -> Built<Schema> {
 
 /// Writes the rows of `day`, as if at the time `written`, and answers with the file's size.
 pub fn write(path: &Path, day: Day, written: Day) -> Built<u64> {
-    let ids = || (0..ROWS_PER_FILE).map(|row| i64::from(day.number()) * ROWS_PER_FILE + row);
     let columns: Vec<arrow_array::ArrayRef> = vec![
-        Arc::new(Int64Array::from_iter_values(ids())),
-        Arc::new(Int64Array::from_iter_values(ids().map(|id| id * 7919 % 100_000))),
-        Arc::new(Date32Array::from_iter_values(ids().map(|_| day.number()))),
+        Arc::new(Int64Array::from_iter_values(day.ids())),
+        Arc::new(Int64Array::from_iter_values(day.ids().map(|id| id * 7919 % 100_000))),
+        Arc::new(Date32Array::from_iter_values(day.ids().map(|_| day.number()))),
     ];
     let batch = RecordBatch::try_new(Arc::new(iceberg::arrow::schema_to_arrow_schema(&schema()?)?), columns)?;
     std::fs::create_dir_all(path.parent().unwrap_or(path))?;

@@ -1,0 +1,52 @@
+//! The self-test's tables in Glue. No job creates or drops a table.
+
+use aws_sdk_glue::error::{BuildError, ProvideErrorMetadata};
+use aws_sdk_glue::types::{Column, StorageDescriptor, TableInput};
+
+use super::glue_table::METADATA_LOCATION;
+use super::{Entry, Glue};
+use crate::aws::describe;
+use crate::selftest::Scratch;
+use crate::storage::Location;
+use crate::{Error, Result};
+
+fn definition(name: &str, root: &Location, metadata_file: Option<&str>) -> Result<TableInput, BuildError> {
+    let column = |name, kind| Column::builder().name(name).r#type(kind).build();
+    let storage = StorageDescriptor::builder().location(root.to_string());
+    let storage = storage.columns(column("id", "bigint")?).columns(column("cents", "bigint")?);
+    let (table, day) = (TableInput::builder().name(name).table_type("EXTERNAL_TABLE"), column("day", "date")?);
+    match metadata_file {
+        Some(file) => table
+            .parameters("table_type", "ICEBERG")
+            .parameters(METADATA_LOCATION, file)
+            .storage_descriptor(storage.columns(day).build())
+            .build(),
+        None => table.partition_keys(day).storage_descriptor(storage.build()).build(),
+    }
+}
+
+impl Glue {
+    /// Shows the scratch tables and no other.
+    pub async fn of_scratch(scratch: &Scratch) -> Self {
+        let mut glue = Self::connect(Vec::new()).await;
+        glue.only = Some((scratch.database.clone(), scratch.start_of_names()));
+        glue
+    }
+
+    /// An Iceberg table or, with no metadata file, a Hive table that is partitioned by `day`.
+    pub async fn create_scratch(&self, entry: &Entry, root: &Location, metadata_file: Option<&str>) -> Result<()> {
+        let failed = |cause: String| Error::request(format!("create {} (glue:CreateTable)", entry.table), cause);
+        let input = definition(&entry.table, root, metadata_file).map_err(|error| failed(error.to_string()))?;
+        let request = self.client.create_table().database_name(&entry.database).table_input(input);
+        request.send().await.map(drop).map_err(|error| failed(describe(&error)))
+    }
+
+    pub async fn drop_scratch(&self, entry: &Entry) -> Result<()> {
+        match self.client.delete_table().database_name(&entry.database).name(&entry.table).send().await {
+            Err(error) if error.code() != Some("EntityNotFoundException") => {
+                Err(Error::request(format!("drop {} (glue:DeleteTable)", entry.table), describe(&error)))
+            }
+            _ => Ok(()),
+        }
+    }
+}

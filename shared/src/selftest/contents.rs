@@ -1,0 +1,63 @@
+//! What the scratch tables hold, and their removal.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use futures::TryStreamExt;
+
+use super::Scratch;
+use crate::catalog::{Kind, Table};
+use crate::context::Context;
+use crate::storage::{DELETE_BATCH, Location, Object, ParquetFile, Part, Storage, Target, locate};
+use crate::sweep::apply::first_failure;
+use crate::{Error, Result, rewrite};
+
+pub async fn objects_under(storage: &dyn Storage, root: &Location) -> Result<Vec<Object>> {
+    let (mut parts, mut objects) = (vec![Part::default()], Vec::new());
+    while let Some(part) = parts.pop() {
+        let page = storage.list(root, part).await?;
+        objects.extend(page.objects);
+        parts.extend(page.rest);
+    }
+    objects.sort_by(|a, b| a.key.cmp(&b.key));
+    Ok(objects)
+}
+
+/// The first column of every row that a reader of the table gets, in order.
+pub async fn ids_in(ctx: &Context, table: &Table) -> Result<Vec<i64>> {
+    let files: Vec<_> = if matches!(table.kind, Kind::Iceberg | Kind::Delta) {
+        let inputs = rewrite::open(ctx, table).await?.inputs(ctx, &[]).await?;
+        inputs.iter().map(|input| locate(&input.uri)).collect::<Result<_>>()?
+    } else {
+        let root = table.location()?;
+        objects_under(&*ctx.storage, root).await?.iter().map(|object| root.join(&object.key)).collect()
+    };
+    let mut ids = Vec::new();
+    for at in files {
+        let batches = ParquetFile::open(ctx.storage.clone(), at.clone()).await?.build();
+        let mut batches = batches.map_err(|error| Error::unreadable(&at, error))?;
+        while let Some(batch) = batches.try_next().await.map_err(|error| Error::of_parquet(&at, error))? {
+            let column = batch.columns().first().and_then(|column| column.as_primitive_opt::<Int64Type>());
+            ids.extend(column.ok_or_else(|| Error::unreadable(&at, "it has no ids"))?.iter().flatten());
+        }
+    }
+    ids.sort_unstable();
+    Ok(ids)
+}
+
+/// Deletes every object and version in the self-test's own folder.
+#[allow(clippy::disallowed_methods)]
+pub async fn remove_all(storage: &dyn Storage, scratch: &Scratch) -> Result<()> {
+    let root = &scratch.root();
+    for objects in objects_under(storage, root).await?.chunks(DELETE_BATCH) {
+        let targets = objects.iter().map(|object| Target { key: object.key.clone(), unless_changed: None });
+        first_failure(&format!("empty {root} (s3:DeleteObject)"), storage.delete(root, targets.collect()).await)?;
+    }
+    if let Some(versions) = storage.versions(root)
+        && versions.is_versioned(root).await?
+    {
+        let all = versions.all(root, "").await?.into_iter().map(|version| (version.key, version.id));
+        let removals = versions.delete_versions(root, all.collect()).await;
+        first_failure(&format!("delete the versions in {root} (s3:DeleteObjectVersion)"), removals)?;
+    }
+    Ok(())
+}

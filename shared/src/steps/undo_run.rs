@@ -1,0 +1,43 @@
+//! The one step of an execution that undoes a run.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::deployed::{Deployment, parse_event};
+use super::input::Input;
+use super::report_run::Ending;
+use crate::context::Context;
+use crate::state::{report_key, run_id};
+use crate::undo::{self, Options, Revival};
+use crate::{Error, Result};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Event {
+    input: Value,
+    execution: String,
+    started: Timestamp,
+}
+
+pub async fn undo_run(deployment: &Deployment, event: Value) -> Result<Ending> {
+    let event: Event = parse_event("the event", event)?;
+    let input = Input::parse(event.input)?;
+    let undone = input.undo.as_deref().ok_or_else(|| Error::Usage("`undo` names no run".into()))?;
+    let ctx = Context {
+        run: run_id(event.started, &event.execution),
+        dry_run: deployment.dry_run || input.dry_run,
+        ..deployment.context_for(input.selftest.as_ref()).await?
+    };
+    let options = Options {
+        selection: input.selection()?,
+        partial: input.partial,
+        force: input.force,
+        revival: Revival::CopyVersion,
+    };
+    let report = undo::run(&ctx, undone, &options).await?;
+    if ctx.dry_run {
+        ctx.state.save(&report_key(&ctx.run), &report).await?;
+    }
+    Ok(Ending::of(&ctx.state, ctx.run.clone(), &report))
+}
