@@ -28,6 +28,14 @@ output "lifecycle_rules" {
   value       = local.lifecycle_rules
 }
 
+output "state_lifecycle_rules" {
+  description = "The rules that a state bucket of your own needs, in the shape of S3's API."
+  value = [
+    for folder in local.passing_folders :
+    { ID = "${var.name}-${folder}", Status = "Enabled", Filter = { Prefix = "${local.state_prefix}${folder}/" }, Expiration = { Days = local.passing_days } }
+  ]
+}
+
 output "schedule_name" {
   description = "The EventBridge Scheduler schedule."
   value       = aws_scheduler_schedule.this.name

@@ -7,6 +7,11 @@ locals {
   state_parts  = compact(split("/", trimprefix(local.state_uri, "s3://")))
   state_bucket = local.state_parts[0]
   state_prefix = join("", formatlist("%s/", slice(local.state_parts, 1, length(local.state_parts))))
+
+  # Athena's results, schedule claims, task tokens and scratch files are of no use after their run. The journal and the
+  # reports never expire.
+  passing_folders = ["athena-results", "schedules", "waits", "work"]
+  passing_days    = 30
 }
 
 resource "aws_s3_bucket" "state" {
@@ -48,14 +53,13 @@ resource "aws_s3_bucket_server_side_encryption_configuration" "state" {
   }
 }
 
-# Athena's results, task tokens, schedule claims and scratch files are of no use after their run. The journal and the reports never expire.
 resource "aws_s3_bucket_lifecycle_configuration" "state" {
   count = length(aws_s3_bucket.state)
 
   bucket = aws_s3_bucket.state[0].id
 
   dynamic "rule" {
-    for_each = toset(["athena-results", "schedules", "waits", "work"])
+    for_each = toset(local.passing_folders)
 
     content {
       id     = rule.value
@@ -66,7 +70,7 @@ resource "aws_s3_bucket_lifecycle_configuration" "state" {
       }
 
       expiration {
-        days = 30
+        days = local.passing_days
       }
     }
   }

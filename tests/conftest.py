@@ -8,11 +8,13 @@ from testbed.command import Lakesweep
 from testbed.emulator import Emulator
 from testbed.wire import FIXTURE_KEY
 
-TIER_TWO = ("terraform", "trino", "spark")
+TIER_TWO = ("terraform", "trino", "spark", "minio")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="also run the tests that need Terraform, Trino or Spark")
+    parser.addoption(
+        "--full", action="store_true", help="also run the tests that need Terraform, Trino, Spark or MinIO"
+    )
 
 
 def pytest_collection_modifyitems(config, items):

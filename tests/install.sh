@@ -23,11 +23,11 @@ install_python_packages() {
 
 install_tools() {
     local prefix="$LAKESWEEP_CACHE/tools" package action=create
-    local packages=(terraform=1.15.5 terraform-provider-aws=6.46 tflint=0.62 trino-server=434 openjdk=17)
+    local packages=(terraform=1.15.5 terraform-provider-aws=6.46 tflint=0.62 trino-server=434 openjdk=17 minio-server=2025)
     [[ -d "$prefix/conda-meta" ]] && action=install
     for package in "${packages[@]}"; do
         if ! compgen -G "$prefix/conda-meta/${package/=/-}*.json" >/dev/null; then
-            need micromamba "to install Terraform and Trino"
+            need micromamba "to install Terraform, Trino and MinIO"
             micromamba "$action" --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}"
         fi
     done

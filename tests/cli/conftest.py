@@ -2,7 +2,7 @@ import pytest
 
 from testbed.lakes import GlueLake, LocalLake
 
-pytest.register_assert_rewrite("sweeps")
+pytest.register_assert_rewrite("sweeps", "waiting")
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """An erasure waits for the policy's ages, names what blocks it, and is finished by later runs."""
 
-import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -11,38 +10,11 @@ from testbed.aging import NO_HISTORY, NO_LIMIT, day
 from testbed.delta import DeltaLog, add
 from testbed.erasing import ADA, OTHERS, SUBJECTS, certificates, erase, open_requests, people, progress
 from testbed.tables import FORMATS
+from waiting import days_until, let_pass, scheduled
 
 AGES = {"snapshots": {"older_than": "5d"}, "orphans": {"older_than": "3d"}}
 COMMITS = {"iceberg": {"operation": "glue:UpdateTable"}, "delta": {"operation": "s3:PutObject", "match": "_delta_log/"}}
 every_format = pytest.mark.parametrize("format", FORMATS)
-
-
-def scheduled(lakesweep, state):
-    """Waiting is no failure of a scheduled run."""
-    outcome = lakesweep("apply", "--yes", "--json")
-    assert not traces.holds([outcome.stdout, outcome.stderr], *SUBJECTS)
-    (report,) = outcome.tables.values()
-    (erasure,) = report["erasures"]
-    assert (erasure["state"], outcome.code) == (state, int(state not in ("waiting", "complete"))), outcome
-    return erasure
-
-
-def days_until(text):
-    return (datetime.fromisoformat(text) - datetime.now(UTC)) / timedelta(days=1)
-
-
-def let_pass(table, time):
-    """Moves the table and every time in `state` into the past."""
-
-    def earlier(found):
-        return f"{datetime.fromisoformat(found[0]) - time:%FT%T}"
-
-    table.age(time)
-    for uri in table.lake.sizes(table.lake.state):
-        if uri.endswith(".json"):
-            table.lake.put(
-                uri, re.sub(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", earlier, table.lake.get(uri).decode()).encode()
-            )
 
 
 def assert_finished(lake, table):

@@ -4,27 +4,30 @@ With --full, every function in every test has the role that the module gives it,
 """
 
 import json
+import os
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from rewrite_lake import REWRITE_POLICY, local_policy
 from sample_lake import ARCHIVE_POLICY, POLICY, RETENTION_POLICY
 from testbed.deployment import (
-    FUNCTIONS,
     MODES,
     PLAIN,
     POLICY_URI,
     STATE_URI,
+    WITH_ROLES,
     Deployment,
     deploy_with_boto3,
+    launchers,
     package,
-    package_launchers,
     set_mode,
 )
 from testbed.lakes import GlueLake
-from testbed.paths import REPOSITORY
+from testbed.paths import BINARIES, REPOSITORY
 from testbed.terraform import Terraform
 from testbed.trino import Trino, TrinoEngine
 from testbed.wire import ACCOUNT, FIXTURE_KEY, REGION
@@ -35,6 +38,18 @@ def packages(tmp_path_factory):
     folder = package(tmp_path_factory.mktemp("dist"))
     yield folder
     shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The folder that LAKESWEEP_RELEASE names, or a release of the binaries under test."""
+    if built := os.environ.get("LAKESWEEP_RELEASE"):
+        return Path(built)
+    binaries, folder = launchers(tmp_path_factory.mktemp("launchers")), tmp_path_factory.mktemp("release")
+    (binaries / "lakesweep").symlink_to(BINARIES.resolve() / "lakesweep")
+    flags = [f"--binaries={binaries}", f"--out={folder}", "--for-emulator"]
+    subprocess.run([sys.executable, REPOSITORY / "infra/release", *flags], check=True)
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -81,7 +96,7 @@ def module_roles(request, emulator, tmp_path_factory):
     targets = (f"-target=module.{name}.aws_iam_role_policy.function" for name in modules)
     Terraform(folder, emulator.environment(FIXTURE_KEY)).apply(modules, *targets)
     role = f"arn:aws:iam::{ACCOUNT}:role/{{}}-{REGION}-{{}}"
-    return {name: {function: role.format(name, function) for function in FUNCTIONS} for name in modules}
+    return {name: {function: role.format(name, function) for function in WITH_ROLES} for name in modules}
 
 
 @pytest.fixture
@@ -111,22 +126,25 @@ def terraform(emulator, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def module(tmp_path_factory):
-    """The start of a call to the module, from a git URL as a user would source it."""
+def module(release, tmp_path_factory):
+    """The start of a call to the module, from a git URL and with a release's zips."""
     source = tmp_path_factory.mktemp("source")
     for folder in ("infra", "statemachines"):
         shutil.copytree(REPOSITORY / folder, source / folder, ignore=shutil.ignore_patterns(".terraform*"))
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Module"]):
         subprocess.run(git + command, check=True, capture_output=True)
-    packages = package_launchers(tmp_path_factory.mktemp("launchers"))
-    return {"source": f"git::file://{source}//infra", "package_dir": str(packages), "buckets": ["lake"]}
+    return {"source": f"git::file://{source}//infra", "package_dir": str(release), "buckets": ["lake"]}
 
 
 @pytest.fixture(scope="session")
-def applied(emulator, terraform, module, cold_bucket, tmp_path_factory):
+def policies(tmp_path_factory):
+    return tmp_path_factory.mktemp("policies")
+
+
+@pytest.fixture(scope="session")
+def applied(emulator, terraform, module, cold_bucket, policies):
     """Six deployments in one account."""
-    policies = tmp_path_factory.mktemp("policies")
 
     def live(name, policy, **variables):
         (path := policies / f"{name}.yaml").write_text(policy)
@@ -136,7 +154,7 @@ def applied(emulator, terraform, module, cold_bucket, tmp_path_factory):
     cold = {"buckets": ["lake", "cold"], "buckets_without_lifecycle": ["cold"]}
     outputs = terraform.apply(
         {"minimal": module | {"databases": ["native"]}}
-        | live("sequential", POLICY, mode="sequential")
+        | live("sequential", POLICY, mode="sequential", databases=[*(f"db{n}" for n in range(60)), "native", "athena"])
         | live("concurrent", POLICY)
         | live("retention", RETENTION_POLICY)
         | live("archive", ARCHIVE_POLICY, mode="sequential", **cold)

@@ -1,6 +1,9 @@
 """Rules that the two state machine definitions must keep."""
 
 import json
+import runpy
+
+import pytest
 
 from testbed.paths import REPOSITORY
 
@@ -9,11 +12,9 @@ def states(mode):
     return json.loads((REPOSITORY / f"statemachines/{mode}.asl.json").read_text())["States"]
 
 
-def test_both_machines_sweep_a_batch_in_the_same_way():
-    child = states("concurrent")["Sweep batches"]["ItemProcessor"]["States"]
-    del child["Batch done"]
-    ending_in_the_report = json.loads(json.dumps(child).replace('"Batch done"', '"Report"'))
-    assert ending_in_the_report == {name: states("sequential")[name] for name in child}
+@pytest.mark.parametrize("mode", ["sequential", "concurrent"])
+def test_a_definition_is_what_its_source_generates(mode):
+    assert states(mode) == runpy.run_path(REPOSITORY / "statemachines/generate")["machine"](mode)["States"]
 
 
 def test_a_full_quota_is_retried_with_jitter_for_well_over_an_hour():

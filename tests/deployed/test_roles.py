@@ -73,9 +73,9 @@ def test_a_dry_deployment_reports_on_every_stage_with_its_own_roles(rewriting, m
         [*lake.names, *subjects, "native.iceberg", "native.hive", "s3://lake/landing"], "ok"
     )
     assert traces.versions(aws) == before
-    # With no query, poll-query is never called.
+    # With no query and no undo, those functions are never called.
     assert {role for role, _ in aws.iam.used} == {
-        role for name, role in module_roles["dry"].items() if name != "poll-query"
+        role for name, role in module_roles["dry"].items() if name not in ("poll-query", "undo-run")
     }
 
 

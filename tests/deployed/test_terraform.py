@@ -5,14 +5,14 @@ from datetime import timedelta
 
 import pytest
 
-from sample_lake import sample, samples
+from sample_lake import POLICY, sample, samples
 from testbed.iam import glue_arns, role_allows, s3_arn
 from testbed.iceberg import reachable
 
 pytestmark = pytest.mark.terraform
 
 NIGHT = "2026-03-01T03:00:00Z"
-CHANGERS = {"expire-snapshots", "start-vacuum", "delete-aged-partitions"}
+CHANGERS = {"expire-snapshots", "start-vacuum", "delete-aged-partitions", "undo-run"}
 CHANGES = [
     ("glue:BatchDeletePartition", glue_arns("native.a")[-1]),
     ("s3:DeleteObject", s3_arn("s3://lake/native.db/a/data/file")),
@@ -111,9 +111,9 @@ def test_the_concurrent_machine_may_read_its_batches_and_start_its_children(depl
     assert role_allows(machine["roleArn"], "states:StartExecution", stack.state_machine_arn)
 
 
-def test_only_archive_files_may_tag_and_it_may_not_delete_or_change_a_table(applied):
+def test_only_archive_files_may_take_tags_back_and_it_may_not_delete_or_change_a_table(applied):
     data = s3_arn("s3://cold/t/data/file")
-    assert who_may(applied["archive"], "s3:PutObjectTagging", data) == {"archive-files"}
+    assert who_may(applied["archive"], "s3:DeleteObjectTagging", data) == {"archive-files"}
     for action, resource in [("s3:DeleteObject", data), *CHANGES]:
         assert "archive-files" not in who_may(applied["archive"], action, resource)
 
@@ -132,6 +132,34 @@ def test_lifecycle_rules_that_are_not_ours_stop_terraform_and_stay(applied, terr
         assert s3.get_bucket_lifecycle_configuration(Bucket="cold")["Rules"] == both
     finally:
         put(ours)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "said"),
+    [("older_than: 3d, keep", "older_then: 3d, keep", "older_then"), ("3d", "1h", "allow_short_ages")],
+    ids=["misspelt", "unsafe"],
+)
+def test_a_policy_that_check_refuses_fails_the_apply_and_reaches_no_function(
+    applied, policies, terraform, aws, right, wrong, said
+):
+    (policies / "concurrent.yaml").write_text(POLICY.replace(right, wrong))
+    try:
+        with pytest.raises(RuntimeError, match=said):
+            terraform("apply", "-auto-approve", "-target=module.concurrent")
+        function = aws.client("lambda").get_function_configuration(FunctionName="concurrent-expire-snapshots")
+        assert aws.s3.get(function["Environment"]["Variables"]["LAKESWEEP_POLICY"]).decode() == POLICY
+    finally:
+        (policies / "concurrent.yaml").write_text(POLICY)
+        terraform("apply", "-auto-approve", "-target=module.concurrent.aws_lambda_invocation.check")
+
+
+def test_a_lake_that_is_too_large_for_inline_policies_is_swept(deployed, aws):
+    assert aws.client("iam").list_attached_role_policies(RoleName="sequential-us-east-1-expire-snapshots")[
+        "AttachedPolicies"
+    ]
+    table = sample(aws, "native.a")
+    assert deployed["sequential"].run().status == "SUCCEEDED"
+    table.assert_swept()
 
 
 def test_a_second_plan_is_empty(applied, terraform):

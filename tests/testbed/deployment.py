@@ -19,6 +19,7 @@ from .wire import ACCOUNT, REGION, Json
 
 MODES = ("sequential", "concurrent")
 FUNCTIONS = sorted(path.stem for path in (REPOSITORY / "functions/src/bin").glob("*.rs"))
+WITH_ROLES = [name for name in FUNCTIONS if name != "check-policy"]
 PLAIN = "plain"
 STATE_URI = "s3://ops/state"
 POLICY_URI = f"{STATE_URI}/policies/policy.yaml"
@@ -70,11 +71,11 @@ def package(folder: Path, binaries: Path = BINARIES) -> Path:
     return folder
 
 
-def package_launchers(folder: Path) -> Path:
-    """Zips whose `bootstrap` only starts the binary. Real ones cost Terraform a gigabyte for each deployment."""
+def launchers(folder: Path) -> Path:
+    """Scripts that only start the functions. Zips of the real ones cost Terraform a gigabyte for each deployment."""
     for name in FUNCTIONS:
         (folder / name).write_text(f"#!/bin/sh\nexec {shlex.quote(str(BINARIES.resolve() / name))}\n")
-    return package(folder, folder)
+    return folder
 
 
 def deploy_with_boto3(aws: Emulator, packages: Path) -> dict[str, Deployment]:

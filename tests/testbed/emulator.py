@@ -48,6 +48,7 @@ class Emulator:
             "s3": self.s3.handle,
             "glue": self.glue.handle,
             "athena": self.athena.handle,
+            "lambda": self.lambdas.handle,
             "states": self.states.handle,
             "cloudcontrolapi": cloudcontrol.handle,
         }

@@ -1,4 +1,4 @@
-"""IAM: holds each deployed function to the inline policies of its role.
+"""IAM: holds each deployed function to the policies of its role.
 
 It knows Allow, Deny and wildcards. Conditions are taken at their strictest: they never allow and always deny.
 """
@@ -18,6 +18,7 @@ _S3_ACTIONS = {
     "s3:HeadBucket": "s3:ListBucket",
     "s3:HeadObject": "s3:GetObject",
     "s3:GetBucketLifecycleConfiguration": "s3:GetLifecycleConfiguration",
+    "s3:GetBucketEncryption": "s3:GetEncryptionConfiguration",
     "s3:GetBucketReplication": "s3:GetReplicationConfiguration",
     "s3:GetBucketObject-Lock": "s3:GetBucketObjectLockConfiguration",
     "s3:GetObjectLegal-Hold": "s3:GetObjectLegalHold",
@@ -48,7 +49,8 @@ def glue_arns(name: str) -> list[str]:
 
 def statements(role_arn: str) -> list[Json]:
     role = iam_backends[ACCOUNT]["aws"].get_role_by_arn(role_arn)
-    return [statement for policy in role.policies.values() for statement in json.loads(policy)["Statement"]]
+    documents = [*role.policies.values(), *(policy.document for policy in role.managed_policies.values())]
+    return [statement for document in documents for statement in json.loads(document)["Statement"]]
 
 
 def role_allows(role_arn: str, action: str, resource: str) -> bool:

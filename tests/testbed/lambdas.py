@@ -12,10 +12,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from moto.awslambda.models import lambda_backends
 
-from .gateway import Server
+from .gateway import Server, ask_moto
 from .iam import Iam
 from .wire import ACCOUNT, REGION, HangUp, Json, Reply, Request
 
@@ -131,6 +132,15 @@ class Lambdas:
         if sandbox.process.poll() is None:
             idle.append(sandbox)
         return invocation
+
+    def handle(self, request: Request) -> Reply:
+        """Lambda's own API. moto has all of it but Invoke, for which it would want Docker."""
+        *_, name, last = urlsplit(request.url).path.split("/")
+        if last != "invocations":
+            return ask_moto(request)
+        invocation = self.invoke(unquote(name), json.loads(request.body))
+        headers = {"X-Amz-Function-Error": "Unhandled"} if invocation.failed else {}
+        return Reply(200, headers, json.dumps(invocation.answer).encode())
 
     def _start(self, function: Any) -> _Sandbox:
         bootstrap = self._folder / function.code_digest / "bootstrap"

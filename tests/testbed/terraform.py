@@ -14,7 +14,7 @@ class Terraform:
         self._folder = folder
         settings = folder / "terraformrc"
         settings.write_text(f'provider_installation {{\n  filesystem_mirror {{ path = "{TOOLS}/plugins" }}\n}}\n')
-        self._environment = environment | {
+        self.environment = environment | {
             "PATH": os.environ["PATH"],
             "HOME": str(folder),
             "TF_CLI_CONFIG_FILE": str(settings),
@@ -22,7 +22,7 @@ class Terraform:
             "CHECKPOINT_DISABLE": "1",
         }
         endpoint = environment["AWS_ENDPOINT_URL"]
-        self._provider = {
+        self.provider = {
             "skip_metadata_api_check": True,
             "s3_use_path_style": True,
             "max_retries": 2,
@@ -36,7 +36,7 @@ class Terraform:
         done = subprocess.run(
             [TOOLS / "bin/terraform", command, "-no-color", *args],
             cwd=self._folder,
-            env=self._environment,
+            env=self.environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -51,7 +51,7 @@ class Terraform:
         """Applies a configuration made of module calls, and returns the outputs of each."""
         # A provider uploads one function at a time, so each module gets its own.
         configuration = {
-            "provider": {"aws": [self._provider | {"alias": name} for name in modules]},
+            "provider": {"aws": [self.provider | {"alias": name} for name in modules]},
             "module": {name: call | {"providers": {"aws": f"aws.{name}"}} for name, call in modules.items()},
             "output": {name: {"value": f"${{module.{name}}}"} for name in modules},
         }

@@ -59,7 +59,7 @@ def holds(content: object, *values: object) -> bool:
 
 def _spellings(value: object) -> Iterator[bytes]:
     yield str(value)[:_BOUND_LENGTH].encode()
-    if isinstance(value, int):
+    if isinstance(value, int) and value.bit_length() < 64:
         yield struct.pack("<q", value)
     if isinstance(value, UUID):
         yield value.bytes

@@ -305,7 +305,7 @@ impl Eraser<'_> {
             self.holding().cloned().partition(|trace| in_place::is_wholly_theirs(lookout, &trace.at()));
         let mut files: Vec<_> = theirs.iter().map(doomed).collect();
         for trace in &theirs {
-            let (file, rows) = (format!("{} {}", trace.at(), trace.version.id), trace.finding.people.values().sum());
+            let (file, rows) = (trace.at().to_string(), trace.finding.people.values().sum());
             Ledger::count_file(&self.ctx.state, &self.standing.ledger_key(), &file, rows).await?;
         }
         for key in in_place::checksum_keys(&replaced) {

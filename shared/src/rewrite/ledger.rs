@@ -46,10 +46,11 @@ impl Ledger {
         state.save(key, &ledger).await
     }
 
-    /// For a file that is replaced with no commit. Counting it again changes nothing.
+    /// For a file that is replaced with no commit. A file counts once, with the most rows that it was seen to have.
     pub async fn count_file(state: &State, key: &str, file: &str, rows: u64) -> Result<()> {
         Self::change(state, key, |ledger| {
-            ledger.rows.insert(digest(&[file]), rows);
+            let counted = ledger.rows.entry(digest(&[file])).or_default();
+            *counted = rows.max(*counted);
         })
         .await
     }

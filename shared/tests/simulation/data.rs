@@ -176,7 +176,7 @@ impl Lake {
         if let Some(row) = before.difference(&after).find(|row| self.is_undoing || !may_go(row)) {
             return Err(format!("a commit lost {row:?}"));
         }
-        self.erased_rows += before.difference(&after).filter(is_erased).count() as u64;
+        self.erased.extend(before.difference(&after).filter(is_erased).map(|row| row.id));
         self.dropped.extend(before.difference(&after));
         Ok(())
     }
@@ -184,7 +184,7 @@ impl Lake {
     /// A plain file may be written again only by an erasure, and only without people's rows.
     pub fn judge_replacement(&mut self, old: &Bytes, new: &Bytes) -> bool {
         let (theirs, others): (Vec<_>, Vec<_>) = ids_in(old).into_iter().partition(|id| self.people.contains(id));
-        self.erased_rows += theirs.len() as u64;
+        self.erased.extend(&theirs);
         self.terms.format == Format::Folder && !theirs.is_empty() && ids_in(new) == others
     }
 

@@ -1,5 +1,6 @@
 //! People are erased under faults, while the writer goes on, loads their rows again and rolls the table back.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use lakesweep_shared::context::Context;
@@ -48,17 +49,13 @@ impl Lake {
         if let Some((uri, _)) = files.find(|(_, file)| ids_in(&file.body).iter().any(|id| self.people.contains(id))) {
             return Err(format!("a certificate was written, and {uri} holds one of its people"));
         }
-        let rows = &serde_json::from_slice::<Value>(certificate).unwrap()["tables"][0]["deleted_rows"];
-        // Retention takes people's rows too, and does not count them.
-        let is_true = match self.terms.retention_days {
-            None => rows.as_u64() == Some(self.erased_rows),
-            Some(_) => rows.as_u64() <= Some(self.erased_rows),
-        };
-        if is_true {
-            Ok(())
-        } else {
-            Err(format!("{} rows were erased, and the certificate says {rows}", self.erased_rows))
+        let rows = serde_json::from_slice::<Value>(certificate).unwrap()["tables"][0]["deleted_rows"].as_u64().unwrap();
+        // A row that a roll-back has brought back may count once. Retention takes people's rows too, and counts none.
+        let least = if self.terms.retention_days.is_some() { 0 } else { BTreeSet::from_iter(&self.erased).len() };
+        if (least..=self.erased.len()).contains(&(rows as usize)) {
+            return Ok(());
         }
+        Err(format!("{:?} were erased, and the certificate counts {rows} rows", self.erased))
     }
 }
 
@@ -173,7 +170,7 @@ fn an_erasure_under_faults_and_writers_is_certified_only_when_it_is_true() {
 }
 
 /// Plays a seed whose only trouble is that its `nth` run dies at `call`. Answers with the calls of each run.
-fn with_crash(seed: u64, nth: usize, call: u64) -> (Vec<u64>, u64) {
+fn with_crash(seed: u64, nth: usize, call: u64) -> (Vec<u64>, usize) {
     let quiet = Terms { retention_days: None, rows: false, compact: false, undoes: false, ..terms(seed) };
     simulate(seed, quiet, async |simulation| {
         simulation.choose_people();
@@ -188,7 +185,7 @@ fn with_crash(seed: u64, nth: usize, call: u64) -> (Vec<u64>, u64) {
         let result = simulation.finish_erasure().await;
         simulation.assert_sound(result, &format!("seed {seed}, run {nth}, call {call}"));
         let world = simulation.world();
-        (world.runs.iter().map(|run| run.calls).collect(), world.lake.erased_rows)
+        (world.runs.iter().map(|run| run.calls).collect(), world.lake.erased.len())
     })
 }
 

@@ -45,9 +45,9 @@ pub struct Lake {
     pub sealed_ms: Option<i64>,
     /// The rows that retention has taken, and that no writer has deleted since. An undo may bring these back.
     pub dropped: BTreeSet<Row>,
-    /// The ids that are to be erased, and how many of their rows the product has taken out of the table.
+    /// The ids that are to be erased, and each that the product has taken out of the table, as often as it has.
     pub people: BTreeSet<i64>,
-    pub erased_rows: u64,
+    pub erased: Vec<i64>,
     /// Whether the change that is being judged is an undo's.
     pub is_undoing: bool,
     /// It then neither goes back nor loads dropped rows again.
@@ -81,7 +81,7 @@ impl Lake {
             sealed_ms: None,
             dropped: BTreeSet::new(),
             people: BTreeSet::new(),
-            erased_rows: 0,
+            erased: Vec::new(),
             is_undoing: false,
             writer_is_tame: false,
             guest: Guest::default(),

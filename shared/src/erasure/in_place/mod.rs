@@ -103,8 +103,8 @@ impl InPlace<'_> {
         if rows == 0 {
             return Ok(());
         }
-        let (file, written) = (format!("{at} {mark}"), body.len() as u64);
-        Ledger::count_file(&ctx.state, self.ledger_key, &file, rows).await?;
+        let written = body.len() as u64;
+        Ledger::count_file(&ctx.state, self.ledger_key, &at.to_string(), rows).await?;
         self.approved.confirm(ctx).await?;
         let is_written = match ctx.storage.conditional().filter(|_| !at.is_local()) {
             // A request that was sent twice is turned away the second time.
@@ -118,7 +118,6 @@ impl InPlace<'_> {
             }
         };
         if !is_written {
-            Ledger::count_file(&ctx.state, self.ledger_key, &file, 0).await?;
             return Err(Error::Failed(format!(
                 "{at} was written to while it was being replaced; the next run tries again"
             )));

@@ -8,7 +8,7 @@ use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::data_type::DataType;
 use parquet::errors::{ParquetError, Result};
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::ColumnDescriptor;
@@ -54,7 +54,9 @@ fn copy<T: DataType>(
 pub fn without(bytes: Bytes, going: &RoaringTreemap) -> Result<Vec<u8>> {
     let reader = SerializedFileReader::new(bytes.clone())?;
     let (footer, groups) = (reader.metadata().file_metadata(), reader.metadata().row_groups());
-    let mut properties = WriterProperties::builder().set_key_value_metadata(footer.key_value_metadata().cloned());
+    // A file has page indexes for all of its row groups or for none, and those that are copied whole get none.
+    let mut properties = WriterProperties::builder()
+.set_statistics_enabled(EnabledStatistics::Chunk).set_offset_index_disabled(true).set_key_value_metadata(footer.key_value_metadata().cloned());
     for chunk in groups.iter().take(1).flat_map(|group| group.columns()) {
         properties = properties.set_column_compression(chunk.column_path().clone(), chunk.compression());
     }
