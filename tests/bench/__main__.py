@@ -14,10 +14,21 @@ from pathlib import Path
 from testbed.paths import CACHE
 from testbed.wire import FIXTURE_KEY, REGION, SECRET_KEY, Json
 
-from . import chart, deployed, rewrites, sweeps
+from . import beside_delta_rs, beside_spark, chart, deployed, sweeps
 from .stores import Disk, SlowS3
 
-PARTS = ("peers", "server", "scale", "guard", "rewrite", "list-tables", "machine", "functions")
+PARTS = (
+    "peers",
+    "server",
+    "scale",
+    "guard",
+    "rewrite",
+    "rewrite-delta",
+    "identifiers",
+    "list-tables",
+    "machine",
+    "functions",
+)
 
 
 def arguments() -> argparse.Namespace:
@@ -25,7 +36,7 @@ def arguments() -> argparse.Namespace:
     choices = {"parts": PARTS, "engines": sweeps.ENGINES, "stores": ("disk", "s3"), "workloads": sweeps.WORKLOADS}
     for option, names in choices.items():
         parser.add_argument(f"--{option}", nargs="*", choices=names, default=list(names), help="default: all")
-    parser.add_argument("--repeats", type=int, default=3, help="runs of each engine in `peers` and `rewrite`")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each engine, where engines are compared")
     parser.add_argument("--shrink", type=int, choices=(1, 10, 50), default=1, help="divide the workloads' sizes")
     parser.add_argument("--folder", type=Path, default=CACHE / "bench", help="for the data and results.json")
     parser.add_argument("--keep", action="store_true", help="keep the generated tables for the next run")
@@ -74,7 +85,9 @@ def main() -> None:
             "server": lambda: sweeps.server(bench),
             "scale": lambda: sweeps.scale(bench),
             "guard": lambda: sweeps.guard(bench),
-            "rewrite": lambda: rewrites.rewrite(data, args.engines, args.shrink, args.repeats),
+            "rewrite": lambda: beside_spark.rewrite(data, args.engines, args.shrink, args.repeats),
+            "rewrite-delta": lambda: beside_delta_rs.rewrite(data, args.engines, args.shrink, args.repeats),
+            "identifiers": lambda: beside_delta_rs.identifiers(data, args.shrink, args.repeats),
             "list-tables": lambda: deployed.list_tables(stack(), args.shrink),
             "machine": lambda: deployed.machine(stack(), data, args.shrink),
             "functions": lambda: deployed.functions(stack(), data),

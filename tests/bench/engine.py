@@ -1,6 +1,7 @@
 """What the benchmark asks of a cleaner, and how it measures one."""
 
 import re
+import shutil
 import statistics
 import subprocess
 import time
@@ -72,15 +73,28 @@ def run_in_server(pid: int, do: Callable[[Job], object], jobs: list[Job]) -> Usa
 
 
 def measure(engine: Engine, workload: Workload, store: Store, repeats: int) -> Json:
-    """The run with the median time. If any run leaves the wrong files, there is no time but an `error`."""
     row = {"workload": workload.recipe.name, "files": workload.recipe.files, "store": store.name, "engine": engine.name}
-    runs = []
+
+    def once() -> Json:
+        store.restore(workload)
+        run = asdict(engine.sweep(workload, store)) | store.counts()
+        store.check(workload, engine.commits)
+        return run
+
+    return row | median_run(once, repeats)
+
+
+def median_run(once: Callable[[], Json], repeats: int) -> Json:
+    """The run with the median time. If any run has a wrong result, there is no time but an `error`."""
     try:
-        for _ in range(repeats):
-            store.restore(workload)
-            runs.append(asdict(engine.sweep(workload, store)) | store.counts())
-            store.check(workload, engine.commits)
+        runs = [once() for _ in range(repeats)]
     except (WrongResult, QueryFailure) as error:
-        return row | {"error": str(error)}
+        return {"error": str(error)}
     times = [run["seconds"] for run in runs]
-    return row | runs[times.index(statistics.median_high(times))] | {"all_seconds": times}
+    return runs[times.index(statistics.median_high(times))] | {"all_seconds": times}
+
+
+def fresh(folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    return folder

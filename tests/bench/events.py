@@ -1,40 +1,30 @@
-"""An Iceberg table of small Parquet files, which PyIceberg writes, and a check of every value after a rewrite."""
+"""An Iceberg table of Parquet files, which PyIceberg writes, and a check of every value after a rewrite."""
 
 import os
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFile
+from pyiceberg.transforms import IdentityTransform
 
+from .numbers import noise, remainder
 from .stores import CATALOG, Disk, WrongResult
 
 NAME = "db.events"
 DAYS = 100
 TARGET_BYTES = 128 << 20
 _ZSTD_LEVEL = 3
-_REGIONS = 8
-_COMMITS = 64
-_ROWS_A_FILE = 80_000
-_MIXERS = [pa.scalar(factor, pa.uint64()) for factor in (0x9E37_79B9_7F4A_7C15, 0xD6E8_FEB8_6659_FD93)]
+_REGIONS = 4
+_ROWS = 20_480_000
+SMALL_FILES, LARGE_FILES = 80_000, 640_000
 _WORDS = "home cart search shoes coats garden books music offers help login orders gifts kitchen sport toys"
-
-
-def _remainder(numbers: pa.Array, divisor: int) -> pa.Array:
-    return pc.subtract(numbers, pc.multiply(pc.divide(numbers, divisor), divisor))
-
-
-def _noise(ids: pa.Array, salt: int) -> pa.Array:
-    """63 bits that depend only on the id and the salt."""
-    bits = pc.add(ids, salt << 40).cast(pa.uint64())
-    for factor in _MIXERS:
-        bits = pc.multiply(pc.bit_wise_xor(bits, pc.shift_right(bits, pa.scalar(29, pa.uint64()))), factor)
-    return pc.shift_right(bits, pa.scalar(1, pa.uint64())).cast(pa.int64())
 
 
 class _Rows:
@@ -51,17 +41,17 @@ class _Rows:
         self._quantities = pa.array((dice.getrandbits(4) or None for _ in choices), pa.int32())
 
     def times(self, ids: pa.Array) -> pa.Array:
-        micros = pc.add(_remainder(_noise(ids, 0), DAYS * 86_400 * 10**6), self._first)
+        micros = pc.add(remainder(noise(ids, 0), DAYS * 86_400 * 10**6), self._first)
         return micros.cast(pa.timestamp("us", "UTC"))
 
     def of(self, ids: pa.Array) -> pa.Table:
-        numbers, *noise = (_noise(ids, salt) for salt in range(1, 5))
-        picks = (pc.bit_wise_and(pc.shift_right(bits, shift), 0xFFFF) for bits in noise for shift in (15, 31, 47))
+        numbers, *more = (noise(ids, salt) for salt in range(1, 5))
+        picks = (pc.bit_wise_and(pc.shift_right(bits, shift), 0xFFFF) for bits in more for shift in (15, 31, 47))
         codes = [self._codes.take(next(picks)) for _ in range(4)]
         return pa.table(
             {
                 "id": ids,
-                "region": _remainder(pc.divide(ids, self._rows_a_file), _REGIONS).cast(pa.int32()),
+                "region": remainder(pc.divide(ids, self._rows_a_file), _REGIONS).cast(pa.int32()),
                 "at": self.times(ids),
                 "user_id": pc.shift_right(numbers, 31),
                 "session": pc.binary_join_element_wise(*codes[:3], "-"),
@@ -75,11 +65,12 @@ class _Rows:
 
 
 class Events:
-    def __init__(self, disk: Disk, shrink: int) -> None:
+    def __init__(self, disk: Disk, shrink: int, rows_a_file: int) -> None:
         self._disk, self._saved_catalog = disk, disk.folder / "pristine.db"
-        self._rows, self._rows_a_commit = _Rows(_ROWS_A_FILE // shrink), _ROWS_A_FILE // shrink * _REGIONS
-        catalog = SqlCatalog(CATALOG, uri=f"sqlite:///{disk.database}", warehouse=disk.lake)
-        catalog.create_namespace("db")
+        self._rows, self._rows_a_commit = _Rows(rows_a_file // shrink), rows_a_file // shrink * _REGIONS
+        self._commits = range(_ROWS // rows_a_file // _REGIONS)
+        self._catalog = catalog = SqlCatalog(CATALOG, uri=f"sqlite:///{disk.database}", warehouse=disk.lake)
+        catalog.create_namespace_if_not_exists("db")
         properties = {
             "write.parquet.compression-codec": "zstd",
             "write.target-file-size-bytes": TARGET_BYTES,
@@ -87,12 +78,41 @@ class Events:
         self._table = catalog.create_table(NAME, self._rows.of(self._ids(0)).schema, properties=properties)
         self._table.update_spec().add_identity("region").commit()
         with self._table.transaction() as transaction:
-            for commit in range(_COMMITS):
+            for commit in self._commits:
                 transaction.append(self._rows.of(self._ids(commit)))
             # Spark then writes as lakesweep does.
             transaction.set_properties({"write.parquet.compression-level": _ZSTD_LEVEL})
-        shutil.copy(disk.database, self._saved_catalog)
-        self._pristine = set(disk.root.rglob("*"))
+        self._save()
+
+    def _save(self) -> None:
+        shutil.copy(self._disk.database, self._saved_catalog)
+        self._pristine = set(self._disk.root.rglob("*"))
+
+    def drop(self) -> None:
+        self._catalog.drop_table(NAME)
+        shutil.rmtree(self._disk.root)
+
+    def set_sort_order(self, column: str) -> None:
+        """No row moves."""
+        self.restore()
+        with self._table.refresh().update_sort_order() as order:
+            order.asc(column, IdentityTransform())
+        self._save()
+
+    def rows_read(self, column: str) -> float:
+        """The mean rows in the row groups whose bounds do not rule out a value, over a thousand of the table's."""
+        everywhere = pc.multiply(pa.arange(0, 1000), len(self._commits) * self._rows_a_commit // 1000)
+        wanted, rows = self._rows.of(everywhere)[column].to_pylist(), 0
+        for file in self.files():
+            footer = pq.read_metadata(self._path(file))
+            for group in map(footer.row_group, range(footer.num_row_groups)):
+                bounds = group.column(footer.schema.names.index(column)).statistics
+                least, most = bounds.min, bounds.max
+                rows += group.num_rows * sum(least <= value <= most for value in wanted)
+        return rows / len(wanted)
+
+    def _path(self, file: DataFile) -> Path:
+        return self._disk.root / file.file_path.partition("/lake/")[2]
 
     def _ids(self, commit: int) -> pa.Array:
         return pa.arange(commit * self._rows_a_commit, (commit + 1) * self._rows_a_commit)
@@ -116,7 +136,7 @@ class Events:
         """Every file is new, and together they hold each row from `since` on exactly once, with all its values."""
         with ThreadPoolExecutor(os.cpu_count()) as threads:
             found = pa.chunked_array([ids for file in threads.map(self._checked_ids, self.files()) for ids in file])
-        expected = pa.chunked_array(self._ids_since(commit, since) for commit in range(_COMMITS))
+        expected = pa.chunked_array(self._ids_since(commit, since) for commit in self._commits)
         if not found.sort().equals(expected):
             raise WrongResult("rows were lost, repeated or not deleted")
 
@@ -125,7 +145,7 @@ class Events:
         return ids.filter(pc.greater_equal(self._rows.times(ids), since)) if since else ids
 
     def _checked_ids(self, file: DataFile) -> list[pa.Array]:
-        path = self._disk.root / file.file_path.partition("/lake/")[2]
+        path = self._path(file)
         if path in self._pristine:
             raise WrongResult(f"{path} was not rewritten")
         reader, ids = pq.ParquetFile(path), []

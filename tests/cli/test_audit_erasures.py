@@ -32,7 +32,7 @@ def test_a_waiting_request_is_overdue_once_its_date_and_the_grace_have_passed(di
     request = erase(lakesweep).json["erasure"]
     assert late(lakesweep) == []
 
-    (record,) = disk.sizes(f"{disk.state}/erasures/{request}/tables")
+    record = min(disk.sizes(f"{disk.state}/erasures/{request}/tables"), key=len)
     standing = json.loads(disk.get(record))
     standing["report"]["complete_by"] = f"{ago(4)}T00:00:00Z"
     disk.put(record, json.dumps(standing).encode())

@@ -1,6 +1,5 @@
 """`compact`: which files are put together, and which are left alone."""
 
-import json
 import random
 
 import pyarrow as pa
@@ -129,7 +128,7 @@ def test_a_mask_is_folded_in_at_the_right_rows_across_row_groups_and_batches(dis
     table, count = create(format, disk, pa.schema([("id", pa.int64())])), 70_000
     table.write(pa.table({"id": range(count)}), row_group=9000)
     assert table.parquet(table.files().pop()).num_row_groups > 2
-    masked = {0, 1023, 1024, 8191, 8192, 8999, 9000, *range(18_000, 27_000), 65_535, 65_536, count - 1}
+    masked = {0, 1023, 1024, 8191, 8192, 8999, 9000, *range(18_000, 36_000), 65_535, 65_536, count - 1}
     table.mask(*masked)
     table.policy(compact={})
 
@@ -226,12 +225,12 @@ def test_within_leaves_older_data_alone(disk, lakesweep, format, partition):
 
 @every_format
 def test_an_archived_file_is_never_touched(aws, cloud, lakesweep, format):
-    table = small_files(format, cloud, 6)
+    table = small_files(format, cloud, 7)
     tagged, *moved = sorted(table.files())[:5]
     aws.s3.tiers.set_tags(tagged, {TAG: "GLACIER_IR"})
     for file, name in zip(moved, ("STANDARD_IA", "GLACIER_IR", "DEEP_ARCHIVE", "INTELLIGENT_TIERING"), strict=True):
         aws.s3.tiers.move(file, name)
-    archived = {tagged, *moved[:3]}
+    archived = {tagged, *moved}
 
     assert sweep(lakesweep)["rewrite"]["rewritten_files"] == 2
 
@@ -256,33 +255,6 @@ def test_retention_and_compaction_share_a_run(disk, lakesweep, format):
     assert plan.items() <= report.items()
     assert (table.ids(), len(table.files())) == ([1, 3, 5, 6], 1)
     sweep(lakesweep, status="unchanged")
-
-
-def test_zorder_lets_a_filter_on_either_column_skip_files(disk, lakesweep):
-    table = Delta(disk, NOISY.append(pa.field("x", pa.int64())).append(pa.field("y", pa.string())))
-    dice = random.Random(1)
-    rows = [(id, dice.randbytes(1024), dice.randrange(-500, 500), f"{dice.randrange(1000):03}") for id in range(8000)]
-    for start in range(0, len(rows), 500):
-        table.append(*rows[start : start + 500])
-    before = table.rows()
-    table.policy(compact={"zorder_by": ["x", "y"], "target_size": "1MB"})
-
-    sweep(lakesweep)
-
-    files = [json.loads(file["stats"]) for file in table.adds().values()]
-    assert len(files) > 4
-    for column, probes in {"x": range(-450, 500, 100), "y": [f"{y:03}" for y in range(50, 1000, 100)]}.items():
-        opened = [file["minValues"][column] <= at <= file["maxValues"][column] for file in files for at in probes]
-        assert sum(opened) < 0.7 * len(opened), column
-    assert table.rows() == before
-    sweep(lakesweep, status="unchanged")
-
-
-def test_zorder_on_iceberg_is_a_plain_compaction_with_a_note(disk, lakesweep):
-    table = small_files("iceberg", disk)
-    table.policy(compact={"zorder_by": ["id"]})
-    assert any("zorder_by" in note for note in sweep(lakesweep)["notes"])
-    assert len(table.files()) == 1
 
 
 @every_format

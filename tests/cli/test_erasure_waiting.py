@@ -39,8 +39,7 @@ def test_rows_go_at_once_and_history_by_the_promised_date(disk, lakesweep, forma
     outcome = erase(lakesweep)
 
     days = days_until(progress(outcome, "waiting")["complete_by"])
-    # Delta's log holds bounds, and stays for 30 days.
-    assert 4.9 < days < 12 if format == "iceberg" else 30 < days < 32
+    assert 4.9 < days < 12
     assert (table.ids(), history <= disk.files(), certificates(disk)) == (OTHERS, True, set())
     assert {uri for uri in traces.in_files(disk, *SUBJECTS) if uri.startswith(disk.state)} == open_requests(disk)
     status = lakesweep("erase", "--status", "--json")
@@ -210,7 +209,7 @@ def test_a_locked_version_is_named_and_never_bypassed(aws, cloud, lakesweep, for
 
 
 @every_format
-@pytest.mark.parametrize("storage_class", ["GLACIER_IR", "DEEP_ARCHIVE"])
+@pytest.mark.parametrize("storage_class", ["GLACIER", "DEEP_ARCHIVE"])
 def test_an_archived_file_is_named_and_not_rewritten(aws, cloud, lakesweep, format, storage_class):
     table = people(format, cloud)
     (cold,) = table.files() & traces.in_files(cloud, ADA)

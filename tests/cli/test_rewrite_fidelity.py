@@ -108,10 +108,10 @@ def add_column(kind):
     ("named", "edit"),
     [
         ("geometry", add_column("geometry(srid:4326)")),
-        ("variant", add_column({"type": "list", "element-id": 5, "element-required": False, "element": "variant"})),
+        ("geography", add_column({"type": "list", "element-id": 5, "element-required": False, "element": "geography"})),
         ("encrypt", lambda metadata: metadata["properties"].update({"encryption.key-id": "key-1"})),
     ],
-    ids=["geometry", "nested_variant", "encrypted"],
+    ids=["geometry", "nested_geography", "encrypted"],
 )
 def test_an_iceberg_table_that_cannot_be_rewritten_is_refused_by_name(disk, lakesweep, named, edit):
     table = two_files("iceberg", disk)

@@ -1,4 +1,4 @@
-"""A rewrite loses to a concurrent delete, and comes through faults and interruptions with every row once."""
+"""A rewrite keeps a concurrent delete, and comes through faults and interruptions with every row once."""
 
 import pytest
 
@@ -33,7 +33,27 @@ def test_a_row_that_is_deleted_meanwhile_stays_deleted(aws, cloud, lakesweep, fo
     sweep(lakesweep)
 
     assert race.hits == 1
-    assert table.ids() == table.stored_ids() == [1, 3, 4]
+    assert table.ids() == [1, 3, 4]
+
+
+@pytest.mark.parametrize("keys", [{}, {"sort_by": "id desc"}], ids=["plain", "sorted"])
+def test_an_iceberg_compaction_takes_along_the_deletes_of_a_writer_that_always_gets_in_first(
+    aws, cloud, lakesweep, keys
+):
+    table, doomed = create("iceberg", cloud), [7, 1, 11]
+    for first in (0, 4, 8):
+        table.append(*((id, day(0)) for id in range(first, first + 4)))
+    table.mask(0)
+    table.policy(compact=keys)
+    inputs = table.files()
+    aws.faults.before(action=lambda _: table.mask(doomed.pop()), times=3, **COMMITS["iceberg"])
+
+    sweep(lakesweep)
+
+    assert (doomed, table.ids()) == ([], [2, 3, 4, 5, 6, 8, 9, 10])
+    assert not inputs & table.files()
+    (first,) = (snapshot for snapshot in table.table.snapshots() if snapshot.summary["deleted-data-files"] == "3")
+    assert (first.summary["added-records"], first.summary["added-position-deletes"]) == ("11", "3")
 
 
 @every_format

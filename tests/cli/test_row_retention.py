@@ -209,12 +209,13 @@ def test_a_file_in_an_archive_class_is_left_with_a_note(aws, cloud, lakesweep, f
     table = straddling(format, cloud)
     (cold,) = table.files()
     table.append((3, day(-1)), (4, day(0)))
-    aws.s3.tiers.move(cold, "GLACIER_IR")
+    aws.s3.tiers.move(cold, "GLACIER")
 
     assert any("archiv" in note for note in sweep(lakesweep)["notes"])
 
-    assert table.ids() == [1, 2, 4]
     assert aws.requests("s3:GetObject", cold) == []
+    aws.s3.tiers.move(cold, "STANDARD")
+    assert table.ids() == [1, 2, 4]
 
 
 def test_a_hive_table_is_refused(aws, cloud, lakesweep):

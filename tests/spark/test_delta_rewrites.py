@@ -1,6 +1,7 @@
 """After our row retention and compaction, a Delta table has the rows, row ids and changes that Spark gives its twin."""
 
 import shutil
+from itertools import pairwise
 
 import pytest
 
@@ -107,23 +108,42 @@ def test_the_changes_of_a_partitioned_table_carry_their_partition(spark, run, pa
     assert [(id, p, kind) for id, _, p, kind in changes(spark, path, 2)] == [(1, "a b%", "delete"), (3, None, "delete")]
 
 
-def test_a_clustered_table_is_not_compacted_but_loses_its_aged_rows(spark, run, path):
-    name = create(spark, path, {}, layout="CLUSTER BY (id)")
-    insert(spark, name, -1, 0)
-    insert(spark, name, 1)
-    assert "`clustering`" in run("refused", compact={})["reason"]
-    run(**retention(column="day", rows=True))
-    assert sorted(row["id"] for row in spark.rows(name)) == [0, 1, 2, 10, 11, 12]
+def test_a_clustered_table_is_clustered_by_its_own_columns_and_spark_goes_on_with_it(spark, run, path):
+    name = create(spark, path, {}, "id BIGINT, noise STRING", layout="CLUSTER BY (id)")
+    spark.sql(f"INSERT INTO {name} SELECT hash(id), uuid() FROM range(0, 200000, 1, 8)")
+    total = f"(SELECT count(*), sum(hash(*)) FROM {name})"
+    before = spark.rows(total)
+
+    run(compact={"target_size": "1MB"})
+
+    ranges = sorted(spark.sql(f"SELECT min(id), max(id) FROM {name} GROUP BY _metadata.file_path"))
+    assert len(ranges) > 2
+    assert all(one[1] <= other[0] for one, other in pairwise(ranges))
+    run("unchanged", compact={"target_size": "1MB"})
+    spark.sql(f"OPTIMIZE {name}")
+    assert spark.rows(total) == before
 
 
-def test_files_in_the_legacy_calendar_are_refused_by_name(spark, run, path):
+def test_dates_in_the_legacy_calendar_read_as_before_beside_others(spark, run, path):
     name, setting = create(spark, path, {}, "born DATE", ""), "spark.sql.parquet.datetimeRebaseModeInWrite"
+    insert_early = f"INSERT INTO {name} SELECT DATE '1000-01-01' FROM range(0, 2, 1, 2)"
+    spark.sql(insert_early)
     spark.session.conf.set(setting, "LEGACY")
     try:
-        spark.sql(f"INSERT INTO {name} SELECT DATE '1000-01-01' FROM range(0, 2, 1, 2)")
+        spark.sql(insert_early)
     finally:
         spark.session.conf.unset(setting)
-    assert "calendar" in run("refused", compact={})["reason"]
+    assert run(compact={})["rewrite"]["rewritten_files"] >= 4
+    assert spark.sql(f"SELECT count(*) FROM {name} WHERE born = DATE '1000-01-01'")[0][0] == 4
+
+
+def test_variants_keep_their_values(spark, run, path):
+    name = create(spark, path, {}, "v VARIANT, inner ARRAY<VARIANT>", "")
+    for text in ("'[1, {\"a\": null}]'", "'1.50'", "NULL"):
+        spark.sql(f"INSERT INTO {name} SELECT parse_json({text}), ARRAY(parse_json({text}))")
+    before = as_text(spark, name)
+    assert run(compact={})["rewrite"]["written_files"] == 1
+    assert as_text(spark, name) == before
 
 
 def test_spark_reads_the_same_early_dates_after_a_compaction(spark, run, path):

@@ -3,10 +3,11 @@
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+import pyarrow.parquet as pq
 import pytest
 
 from awkward_rows import COLUMNS, NAMES, as_text, assert_found_by_value, insert_awkward
-from iceberg_histories import HISTORIES, MERGE_ON_READ, Twins
+from iceberg_histories import BY_PARTITION, HISTORIES, MERGE_ON_READ, Twins
 from testbed.aging import CUTOFF, NO_HISTORY, NO_LIMIT, sweep
 from testbed.lakes import LocalLake
 
@@ -158,12 +159,57 @@ def test_imported_files_are_read_by_their_name_mapping(spark, lakesweep, twins):
     assert spark.rows(twins.name) == rows
 
 
-def test_an_imported_file_whose_partition_value_is_only_in_the_manifest_is_refused(spark, lakesweep, twins):
+def test_an_imported_file_keeps_the_partition_value_that_is_only_in_the_manifest(spark, lakesweep, twins):
     create(twins, "id BIGINT, part STRING", "PARTITIONED BY (part)")
     source = twins.lake.path(f"{twins.table.location()}/imported")
     spark.session.sql("SELECT id, 'p' AS part FROM range(0, 4, 1, 2)").write.partitionBy("part").parquet(str(source))
     twins.run(f"CALL {twins.catalog}.system.add_files('db.t', '`parquet`.`{source}`')")
-    assert "`part`" in run(twins, lakesweep, "refused", compact={})["reason"]
+    assert run(twins, lakesweep, compact={})["rewrite"]["written_files"] == 1
+    (file,) = twins.live_files()[1]
+    assert pq.read_table(twins.lake.path(file["file_path"]), partitioning=None)["part"].to_pylist() == ["p"] * 4
+    assert spark.rows(twins.name) == [{"id": id, "part": "p"} for id in range(4)]
+
+
+@pytest.mark.parametrize(("kind", "value"), [("BOOLEAN", "true"), ("DECIMAL(9, 2)", "-1.5"), ("DOUBLE", "0.25")])
+def test_the_manifests_table_has_the_bounds_of_any_partition(spark, lakesweep, twins, kind, value):
+    create(twins, f"id INT, part {kind}", "PARTITIONED BY (part)")
+    twins.run(*[f"INSERT INTO {{t}} SELECT 1, {value}"] * 2)
+    summaries = f"(SELECT DISTINCT partition_summaries FROM {twins.name}.manifests)"
+    before = spark.rows(summaries)
+    run(twins, lakesweep, compact={})
+    assert spark.rows(summaries) == before
+
+
+def test_variants_keep_their_values(spark, lakesweep, twins):
+    create(twins, "v VARIANT, outer STRUCT<v: VARIANT>", version=3)
+    for text in ("'[1, null]'", "'1.50'", "NULL"):
+        twins.run(f"INSERT INTO {{t}} SELECT parse_json({text}), STRUCT(parse_json({text}))")
+    before = as_text(spark, twins.name)
+    assert run(twins, lakesweep, compact={})["rewrite"]["written_files"] == 1
+    assert as_text(spark, twins.name) == before
+
+
+def test_a_version_1_snapshot_without_a_manifest_list_is_compacted(spark, lakesweep, twins):
+    create(twins, "id INT", version=1)
+    twins.run("INSERT INTO {t} SELECT 1", "INSERT INTO {t} SELECT 2")
+    paths = [row["path"] for row in spark.sql(f"SELECT path FROM {twins.name}.manifests")]
+    with twins.lake.editing(twins.table) as metadata:
+        del metadata["snapshots"][-1]["manifest-list"]
+        metadata["snapshots"][-1]["manifests"] = paths
+    assert run(twins, lakesweep, compact={})["rewrite"]["rewritten_files"] == 2
+    assert spark.rows(twins.name) == [{"id": 1}, {"id": 2}]
+
+
+def test_sparks_position_deletes_are_merged_and_hide_the_same_rows(spark, lakesweep, twins):
+    create(twins, "id BIGINT, noise STRING", properties=BY_PARTITION)
+    twins.run("INSERT INTO {t} SELECT id, uuid() FROM range(0, 100000, 1, 2)")
+    twins.run(*(f"DELETE FROM {{t}} WHERE id IN ({id}, {99_999 - id})" for id in range(3)))
+
+    report = run(twins, lakesweep, compact={"target_size": "1MB"})["rewrite"]
+
+    assert (report["rewritten_files"], report["after"]["delete_files"]) == (0, 1)
+    assert tuple(spark.sql(f"SELECT min(id), max(id), count(*) FROM {twins.name}")[0]) == (3, 99_996, 99_994)
+    assert_totals_add_up(twins)
 
 
 def test_hidden_partitions_still_lead_a_reader_to_their_rows(spark, lakesweep, twins):
@@ -179,18 +225,10 @@ def test_hidden_partitions_still_lead_a_reader_to_their_rows(spark, lakesweep, t
     assert len(spark.rows(f"{twins.name} WHERE id = 3 AND name = 'é/ab' AND price = -1.5")) == 2
 
 
-@pytest.mark.parametrize(
-    ("named", "column", "value", "properties"),
-    [
-        ("orc", "INT", "1", "'write.format.default'='orc'"),
-        ("avro", "INT", "1", "'write.format.default'='avro'"),
-        ("variant", "VARIANT", "parse_json('[1]')", MERGE_ON_READ),
-    ],
-    ids=["orc", "avro", "variant"],
-)
-def test_what_cannot_be_rewritten_faithfully_is_refused_by_name(lakesweep, twins, named, column, value, properties):
-    create(twins, f"c {column}", version=3, properties=properties)
-    twins.run(*[f"INSERT INTO {{t}} SELECT {value}"] * 2)
+@pytest.mark.parametrize("named", ["orc", "avro"])
+def test_what_cannot_be_rewritten_faithfully_is_refused_by_name(lakesweep, twins, named):
+    create(twins, "c INT", version=3, properties=f"'write.format.default'='{named}'")
+    twins.run(*["INSERT INTO {t} SELECT 1"] * 2)
     files = twins.lake.files()
     assert named in run(twins, lakesweep, "refused", compact={})["reason"].lower()
     assert twins.lake.files() == files

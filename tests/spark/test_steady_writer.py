@@ -1,12 +1,13 @@
 """Spark commits without a pause while sweep follows sweep, and no row that it was told is committed is lost."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from threading import Event
 
 import pytest
 
-from testbed.aging import NO_LIMIT, day, retention
+from testbed.aging import NO_LIMIT, day, retention, sweep
 from testbed.lakes import MONTH, GlueLake, LocalLake
 
 pytestmark = pytest.mark.spark
@@ -84,6 +85,58 @@ def test_iceberg_on_glue_under_expiry_retention_and_compaction(aws, tmp_path, sp
     assert total(reports, "expired_data") > 0
     assert any(report["dropped_files"] for report in reports)
     assert any(report.get("rewrite", {}).get("written_files") for report in reports)
+
+
+@pytest.mark.parametrize(("version", "keys"), [(2, {}), (3, {"sort_by": "id desc"})], ids=["files", "vectors_sorted"])
+def test_a_compaction_lands_beside_a_writer_that_deletes_by_position_every_second(
+    aws, tmp_path, spark, lakesweep, version, keys
+):
+    """Each new data file is held up until the writer has committed twice more, so every attempt is overtaken."""
+    lake, deleted, stop = GlueLake(aws, tmp_path), [], Event()
+    catalog = spark.attach(lake)
+    name = f"{catalog}.db.t"
+    spark.sql(f"CREATE NAMESPACE {catalog}.db")
+    spark.sql(
+        f"CREATE TABLE {name} (id BIGINT) USING iceberg TBLPROPERTIES "
+        f"('format-version'='{version}', 'write.delete.mode'='merge-on-read', 'commit.retry.num-retries'='20')"
+    )
+    spark.sql(f"INSERT INTO {name} SELECT id FROM range(0, 4000, 1, 4)")
+    files = f"SELECT file_path FROM {name}.data_files"
+    inputs = set(spark.sql(files))
+    lake.policy({"tables": ["db.t"], "compact": keys}, limits=NO_LIMIT)
+
+    def delete_steadily():
+        for id in (turn * 1013 % 4000 for turn in count()):
+            begun = time.monotonic()
+            try:
+                spark.sql(f"DELETE FROM {name} WHERE id = {id}")
+                deleted.append(id)
+            except Exception as error:
+                if "ValidationException" not in str(error):
+                    raise
+            if stop.wait(begun + 1 - time.monotonic()):
+                return
+
+    def is_new_data(request):
+        return "data/lakesweep-" in request.subject and "-deletes-" not in request.subject
+
+    def let_two_deletes_pass(_):
+        awaited = len(deleted) + 2
+        while len(deleted) < awaited and not writing.done():
+            time.sleep(0.05)
+
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(delete_steadily)
+        held = aws.faults.before("s3:PutObject", let_two_deletes_pass, match=is_new_data, times=None)
+        try:
+            sweep(lakesweep)
+        finally:
+            stop.set()
+        writing.result()
+
+    assert held.hits > 0
+    assert not inputs & set(spark.sql(files))
+    assert [row["id"] for row in spark.sql(f"SELECT id FROM {name} ORDER BY id")] == sorted({*range(4000)} - {*deleted})
 
 
 def test_delta_on_disk_under_vacuum_and_log_cleanup(tmp_path, spark, lakesweep):

@@ -42,13 +42,18 @@ def delete_positions(table: Table, positions: Iterable[tuple[DataFile, int]]) ->
     return _commit(table, deletes, content=DataFileContent.POSITION_DELETES, partition=files[0].partition)
 
 
-def delete_equal(table: Table, beside: DataFile, **columns: list[Any]) -> str:
+def delete_equal(table: Table, beside: DataFile, statistics: dict[str, Any] | None = None, **columns: list[Any]) -> str:
     """Commits an equality delete in the partition of a file."""
     schema = table.schema().select(*columns)
     deletes = pa.table(columns, schema_to_pyarrow(schema))
     ids = [field.field_id for field in schema.fields]
     return _commit(
-        table, deletes, content=DataFileContent.EQUALITY_DELETES, partition=beside.partition, equality_ids=ids
+        table,
+        deletes,
+        content=DataFileContent.EQUALITY_DELETES,
+        partition=beside.partition,
+        equality_ids=ids,
+        **statistics or {},
     )
 
 

@@ -1,8 +1,13 @@
 //! What rewrites, erasure and undo did to one table.
 
-use lakesweep_shared::report::{TableReport, Tally, count};
+use lakesweep_shared::report::{Stock, TableReport, Tally, count};
 
 use super::files;
+
+fn describe(Stock { files, delete_files, manifests }: Stock) -> String {
+    let manifests = manifests.map(|manifests| format!(", {}", count(manifests, "manifest")));
+    format!("{}, {}{}", count(files, "data file"), count(delete_files, "delete file"), manifests.unwrap_or_default())
+}
 
 pub fn lines(table: &TableReport) -> Vec<String> {
     let mut lines = Vec::new();
@@ -18,7 +23,11 @@ pub fn lines(table: &TableReport) -> Vec<String> {
         say(done.deleted_rows > 0, "drop", count(done.deleted_rows, "row"));
         say(done.folded_delete_files > 0, "fold", count(done.folded_delete_files, "delete file"));
         say(done.merged_manifests > 0, "merge", count(done.merged_manifests, "manifest"));
+        say(done.merged_delete_files > 0, "merge", count(done.merged_delete_files, "delete file"));
         say(done.checkpoints > 0, "write", count(done.checkpoints, "checkpoint"));
+        for (label, stock) in [("before", done.before), ("after", done.after)] {
+            say(stock.is_some(), label, stock.map(describe).unwrap_or_default());
+        }
     }
     for erasure in &table.erasures {
         let by = erasure.complete_by.map(|time| format!("; complete by {time:.0}")).unwrap_or_default();

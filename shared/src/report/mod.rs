@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::archive::{ArchiveReport, Money};
 pub use self::cost::{Cost, Request};
 pub use self::reason::{Kept, Reason, SnapshotKept};
-pub use self::rewrite::{ErasureReport, ErasureState, RewriteReport, UndoReport};
+pub use self::rewrite::{ErasureReport, ErasureState, RewriteReport, Stock, UndoReport};
 use crate::Error;
 use crate::catalog::Kind;
 use crate::policy::Engine;

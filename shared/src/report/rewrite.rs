@@ -17,13 +17,32 @@ pub struct RewriteReport {
     /// Manifests that were merged with no file being rewritten.
     #[serde(skip_serializing_if = "is_zero")]
     pub merged_manifests: u64,
+    /// Position delete files that were merged with no data being rewritten, and those that took their place.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub merged_delete_files: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub written_delete_files: u64,
     #[serde(skip_serializing_if = "is_zero")]
     pub checkpoints: u64,
+    /// For a compaction. In a plan, the second is an estimate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Stock>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Stock>,
     /// A plan cannot know these two.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub written_files: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub written_bytes: Option<u64>,
+}
+
+/// What a reader of the table's current state has to open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stock {
+    pub files: u64,
+    pub delete_files: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manifests: Option<u64>,
 }
 
 fn is_zero(number: &u64) -> bool {
@@ -38,6 +57,9 @@ impl AddAssign for RewriteReport {
         self.deleted_rows += other.deleted_rows;
         self.folded_delete_files += other.folded_delete_files;
         self.merged_manifests += other.merged_manifests;
+        self.merged_delete_files += other.merged_delete_files;
+        self.written_delete_files += other.written_delete_files;
+        (self.before, self.after) = (self.before.or(other.before), other.after.or(self.after));
         self.checkpoints += other.checkpoints;
         self.written_files = sum(self.written_files, other.written_files);
         self.written_bytes = sum(self.written_bytes, other.written_bytes);

@@ -16,12 +16,21 @@ use crate::Result;
 
 const FILES_AHEAD: usize = 4;
 
+/// Which of a job's inputs a row is in, and its position there.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub input: usize,
+    pub row: u64,
+}
+
 pub struct Batch {
     pub columns: Vec<ArrayRef>,
     pub visible: BooleanBuffer,
     pub matching: BooleanBuffer,
-    /// How much of the input has been read, from 0 to 1.
-    pub share: f64,
+    pub from: Place,
+    pub row_group: usize,
+    /// The share of its file's rows that lies before its end.
+    pub share_of_file: f64,
     /// Set if it has dates or times so early that the calendar makes a difference.
     pub calendar: Option<Calendar>,
 }
@@ -41,13 +50,12 @@ pub struct Feed {
     opening: VecDeque<JoinHandle<Result<Rows>>>,
     current: Option<(Rows, Sieve)>,
     loaded: Loaded,
-    bytes_read: u64,
-    bytes: u64,
+    /// How many inputs have been read to their end.
+    done: usize,
 }
 
 impl Feed {
     pub fn new(reading: Reading, inputs: Vec<Arc<Input>>, filter: Option<Filter>) -> Self {
-        let bytes = inputs.iter().map(|input| input.size).sum();
         Self {
             reading,
             filter,
@@ -55,28 +63,28 @@ impl Feed {
             opening: VecDeque::new(),
             current: None,
             loaded: Loaded::default(),
-            bytes_read: 0,
-            bytes,
+            done: 0,
         }
     }
 
     pub async fn next(&mut self) -> Result<Option<Batch>> {
         loop {
             if let Some((file, sieve)) = &mut self.current {
-                let first = file.read;
                 if let Some(columns) = file.next().await? {
-                    let rows = (file.read - first) as usize;
+                    let rows = columns.first().map_or(0, |column| column.len());
+                    let first = file.read - rows as u64;
                     let matching = self.filter.as_ref().map(|filter| filter.matches(&columns, rows)).transpose()?;
-                    let of_file = file.input.size as f64 * file.read as f64 / file.total.max(1) as f64;
                     return Ok(Some(Batch {
                         visible: sieve.visible(&columns, first, rows)?,
                         matching: matching.unwrap_or_else(|| BooleanBuffer::new_unset(rows)),
-                        share: (self.bytes_read as f64 + of_file) / self.bytes.max(1) as f64,
+                        from: Place { input: self.done, row: first },
+                        row_group: file.row_group,
+                        share_of_file: file.read as f64 / file.total as f64,
                         calendar: file.early_dates.clone(),
                         columns,
                     }));
                 }
-                self.bytes_read += file.input.size;
+                self.done += 1;
                 self.current = None;
             }
             while self.opening.len() < FILES_AHEAD

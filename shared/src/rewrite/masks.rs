@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
-use arrow_schema::DataType;
+use arrow_schema::{DataType, Fields};
 use roaring::RoaringTreemap;
 
 use super::rows::Reading;
@@ -14,7 +14,7 @@ use crate::storage::{Storage, locate};
 use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
 
-const VECTOR_MAGIC: u32 = 1_681_511_377;
+pub(super) const VECTOR_MAGIC: u32 = 1_681_511_377;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Mask {
@@ -75,10 +75,14 @@ fn unframe(framed: &[u8]) -> Option<&[u8]> {
 
 type ByFile = HashMap<Vec<u8>, RoaringTreemap>;
 
+/// The columns of a position delete file.
+pub(super) fn position_fields() -> Fields {
+    let column = |name: &str, kind, id| with_fact(field(name, kind, false, Some(id)), ALIASES, Some(name.to_owned()));
+    vec![column("file_path", DataType::Utf8, 2_147_483_546), column("pos", DataType::Int64, 2_147_483_545)].into()
+}
+
 async fn positions(storage: Arc<dyn Storage>, uri: &str, size: u64, rows: u64) -> Result<ByFile> {
-    let column = |name: &str, kind, id| with_fact(field(name, kind, true, Some(id)), ALIASES, Some(name.to_owned()));
-    let fields =
-        vec![column("file_path", DataType::Utf8, 2_147_483_546), column("pos", DataType::Int64, 2_147_483_545)];
+    let fields: Vec<_> = position_fields().iter().map(|own| own.as_ref().clone().with_nullable(true)).collect();
     let shape = Arc::new(Shape { fields: fields.into(), data_columns: 2, ..Shape::default() });
     let file = Input { uri: uri.to_owned(), size, rows: Some(rows), ..Input::default() };
     let mut file = Reading { storage, shape, only: None, batch_bytes: 1 << 20 }.open(Arc::new(file)).await?;
@@ -146,23 +150,27 @@ pub struct Loaded {
 }
 
 /// All the masks of one file.
-#[derive(Default)]
 pub struct Sieve {
     positions: RoaringTreemap,
     keys: Vec<Arc<Keys>>,
 }
 
 impl Loaded {
-    pub async fn sieve(&mut self, reading: &Reading, input: &Input) -> Result<Sieve> {
-        let mut sieve = Sieve::default();
-        let damaged = || Error::unreadable(format!("the deletion vector of {}", input.uri), "it is missing or damaged");
-        for mask in &input.masks {
+    /// The rows of the data file `uri` that vectors and position deletes among `masks` hide.
+    pub async fn positions(
+        &mut self,
+        storage: &Arc<dyn Storage>,
+        uri: &str,
+        masks: &[Arc<Mask>],
+    ) -> Result<RoaringTreemap> {
+        let (file, mut hidden) = (uri.as_bytes(), RoaringTreemap::new());
+        let damaged = || Error::unreadable(format!("the deletion vector of {uri}"), "it is missing or damaged");
+        for mask in masks {
             match &**mask {
-                Mask::Inline { bytes, rows } => sieve.positions |= bitmap(bytes, *rows).ok_or_else(damaged)?,
+                Mask::Inline { bytes, rows } => hidden |= bitmap(bytes, *rows).ok_or_else(damaged)?,
                 Mask::Vector { uri, offset, length, rows } => {
-                    let framed =
-                        reading.storage.get(&locate(uri)?, Some(*offset..offset.saturating_add(*length))).await?;
-                    sieve.positions |= framed
+                    let framed = storage.get(&locate(uri)?, Some(*offset..offset.saturating_add(*length))).await?;
+                    hidden |= framed
                         .as_deref()
                         .and_then(unframe)
                         .and_then(|bytes| bitmap(bytes, *rows))
@@ -170,21 +178,27 @@ impl Loaded {
                 }
                 Mask::Positions { uri, size, rows } => {
                     if !self.positions.contains_key(uri) {
-                        self.positions
-                            .insert(uri.clone(), positions(reading.storage.clone(), uri, *size, *rows).await?);
+                        self.positions.insert(uri.clone(), positions(storage.clone(), uri, *size, *rows).await?);
                     }
-                    self.positions[uri].get(input.uri.as_bytes()).into_iter().for_each(|own| sieve.positions |= own);
+                    self.positions[uri].get(file).into_iter().for_each(|own| hidden |= own);
                 }
-                Mask::Equality { uri, size, rows, ids } => {
-                    if !self.keys.contains_key(uri) {
-                        let file = Input { uri: uri.clone(), size: *size, rows: Some(*rows), ..Input::default() };
-                        self.keys.insert(uri.clone(), Arc::new(Keys::read(reading, file, ids).await?));
-                    }
-                    sieve.keys.push(self.keys[uri].clone());
-                }
+                Mask::Equality { .. } => {}
             }
         }
-        Ok(sieve)
+        Ok(hidden)
+    }
+
+    pub async fn sieve(&mut self, reading: &Reading, input: &Input) -> Result<Sieve> {
+        let (positions, mut keys) = (self.positions(&reading.storage, &input.uri, &input.masks).await?, Vec::new());
+        for mask in &input.masks {
+            let Mask::Equality { uri, size, rows, ids } = &**mask else { continue };
+            if !self.keys.contains_key(uri) {
+                let file = Input { uri: uri.clone(), size: *size, rows: Some(*rows), ..Input::default() };
+                self.keys.insert(uri.clone(), Arc::new(Keys::read(reading, file, ids).await?));
+            }
+            keys.push(self.keys[uri].clone());
+        }
+        Ok(Sieve { positions, keys })
     }
 }
 
@@ -208,10 +222,10 @@ impl Sieve {
     pub fn visible(&self, columns: &[ArrayRef], first: u64, rows: usize) -> Result<BooleanBuffer> {
         let mut visible = BooleanBufferBuilder::new(rows);
         visible.append_n(rows, true);
-        if !self.positions.is_empty() {
-            (0..rows)
-                .filter(|row| self.positions.contains(first + *row as u64))
-                .for_each(|row| visible.set_bit(row, false));
+        let mut hidden = self.positions.iter();
+        hidden.advance_to(first);
+        for row in hidden.map(|row| row - first).take_while(|row| *row < rows as u64) {
+            visible.set_bit(row as usize, false);
         }
         for keys in &self.keys {
             for_each_key(columns, &keys.paths, |row, key| {

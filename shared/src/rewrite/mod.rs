@@ -2,10 +2,12 @@
 //!
 //! A format says which files it has and commits what replaces them. All that lies between is the same for every format.
 
+mod budget;
 mod calendar;
 mod cells;
 mod conform;
 mod curve;
+mod delete_files;
 mod encoding;
 mod feed;
 mod filter;
@@ -24,13 +26,18 @@ mod sorter;
 mod step;
 mod table;
 pub(crate) mod text_dates;
+mod trail;
+mod verbatim;
+mod writer;
 
+pub(crate) use self::budget::Budget;
 pub(crate) use self::cells::{Cells, Scalar, from_big_endian, to_big_endian};
+pub(crate) use self::delete_files::{DeleteFile, DeleteForm, Deleted, follow};
 pub(crate) use self::encoding::{Encoding, codec};
 pub(crate) use self::feed::{Batch, Feed};
 pub(crate) use self::filter::{Filter, RowTest, aged_rows};
-pub(crate) use self::job::{Budget, Job};
-pub(crate) use self::masks::{Mask, referenced_files};
+pub(crate) use self::job::Job;
+pub(crate) use self::masks::{Loaded, Mask, referenced_files};
 pub(crate) use self::metrics::Leaf;
 pub(crate) use self::order::{Layout, LayoutOrigin};
 pub(crate) use self::pass::{Goal, Progress, Rewrite, protection_of};

@@ -1,6 +1,7 @@
 //! The stored rows of one Parquet file, in the table's shape.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -49,7 +50,16 @@ pub struct Rows {
     /// The file's calendar, if the last batch has dates that it makes a difference to.
     pub early_dates: Option<Calendar>,
     pub total: u64,
+    /// The position of the row after the last batch, and that batch's row group.
     pub read: u64,
+    pub row_group: usize,
+    /// The row groups that are still to be read, with the positions of their rows.
+    due: VecDeque<(usize, Range<u64>)>,
+}
+
+/// How much of a file's end to fetch at first, if all of its columns are needed.
+pub fn tail_of(input: &Input) -> u64 {
+    if input.size <= SMALL_FILE { input.size } else { FOOTER }
 }
 
 impl Reading {
@@ -62,7 +72,7 @@ impl Reading {
         if let Some(flaw) = input.flaw {
             return refuse(flaw);
         }
-        let tail = if input.size <= SMALL_FILE && self.only.is_none() { input.size } else { FOOTER };
+        let tail = if self.only.is_none() { tail_of(&input) } else { FOOTER };
         let builder =
             ParquetFile::with_tail(self.storage.clone(), locate(&input.uri)?, input.size, tail, Text::AsBytes).await?;
         let footer = builder.metadata().file_metadata();
@@ -104,9 +114,33 @@ impl Reading {
         let projection = ProjectionMask::roots(builder.parquet_schema(), roots);
         let raw: u64 = builder.metadata().row_groups().iter().map(|group| group.total_byte_size().unsigned_abs()).sum();
         let rows = (self.batch_bytes / (raw / total.max(1)).max(1)).clamp(1, MOST_ROWS);
+        let (mut due, mut first) = (VecDeque::new(), 0u64);
+        for (position, group) in builder.metadata().row_groups().iter().enumerate() {
+            let rows = first..first.saturating_add(group.num_rows().unsigned_abs());
+            first = rows.end;
+            due.extend(
+                (!rows.is_empty() && input.copied.binary_search(&position).is_err()).then_some((position, rows)),
+            );
+        }
+        if first != total {
+            return Err(Error::unreadable(&input.uri, "its row groups do not have as many rows as its footer says"));
+        }
+        let builder = builder.with_row_groups(due.iter().map(|(position, _)| *position).collect());
         let batches = builder.with_projection(projection).with_batch_size(rows as usize).build();
         let batches = batches.map_err(|error| Error::unreadable(&input.uri, error))?;
-        Ok(Rows { reading: self, input, batches, positions, fields, calendars, early_dates: None, total, read: 0 })
+        Ok(Rows {
+            reading: self,
+            input,
+            batches,
+            positions,
+            fields,
+            calendars,
+            early_dates: None,
+            total,
+            read: 0,
+            row_group: 0,
+            due,
+        })
     }
 }
 
@@ -114,10 +148,17 @@ impl Rows {
     /// One array for each of the shape's fields. Those that are not needed hold nothing.
     pub async fn next(&mut self) -> Result<Option<Vec<ArrayRef>>> {
         let batch = self.batches.next().await.transpose().map_err(|error| Error::of_parquet(&self.input.uri, error))?;
-        let Some(batch) = batch else {
-            let whole = (self.read == self.total).then_some(None);
-            return whole.ok_or_else(|| Error::unreadable(&self.input.uri, "it has fewer rows than its footer says"));
+        // A batch lies within one row group.
+        let (batch, rows) = match (batch, self.due.front_mut()) {
+            (None, None) => return Ok(None),
+            (Some(batch), Some((position, rows))) if batch.num_rows() as u64 <= rows.end - rows.start => {
+                (self.row_group, self.read) = (*position, rows.start);
+                (batch, rows)
+            }
+            _ => return Err(Error::unreadable(&self.input.uri, "it has fewer rows than its footer says, or more")),
         };
+        rows.start += batch.num_rows() as u64;
+        self.due.pop_front_if(|(_, rows)| rows.is_empty());
         let matters =
             |calendar: &Calendar| matches!(calendar, Calendar::Legacy(_)) || self.reading.shape.footer_tells_calendar;
         let early =

@@ -1,19 +1,20 @@
 //! Writes rows into Parquet files of about one size.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
-use parquet::basic::{LogicalType, Type as Physical};
+use arrow_schema::{Fields, Schema, SchemaRef};
+use parquet::basic::Type as Physical;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::calendar::{Calendar, is_early};
 use super::metrics::{Floats, count_floats, leaves};
 use super::shape::carried;
-use super::{Encoding, Output, Scalar, UUID, VARIANT, failed, field_id};
+use super::trail::{Spool, Trail};
+use super::verbatim::Fetched;
+use super::writer::{Writer, parquet_schema};
+use super::{Encoding, Output, Scalar, failed};
 use crate::storage::{NewFile, Protection, Storage, locate};
 use crate::{Result, clock};
 
@@ -22,40 +23,6 @@ const LARGEST_ROW_GROUP: usize = 128 << 20;
 /// A file is closed between these shares of the target. The lower lies above what counts as a small file.
 const LEAST: f64 = 0.8;
 const MOST: f64 = 1.5;
-
-/// The ids of the columns that have this fact.
-fn ids_of(fact: &str, field: &Field) -> Vec<i64> {
-    match field.data_type() {
-        _ if field.metadata().contains_key(fact) => field_id(field).into_iter().collect(),
-        DataType::Struct(fields) => fields.iter().flat_map(|field| ids_of(fact, field)).collect(),
-        DataType::List(inner) | DataType::Map(inner, _) => ids_of(fact, inner),
-        _ => Vec::new(),
-    }
-}
-
-/// Arrow has neither UUIDs nor variants, so their annotations are put on afterwards.
-fn annotate(kind: &TypePtr, uuids: &[i64], variants: &[i64]) -> parquet::errors::Result<TypePtr> {
-    let facts = kind.get_basic_info();
-    let is_among = |ids: &[i64]| facts.has_id() && ids.contains(&facts.id().into());
-    Ok(Arc::new(match &**kind {
-        Type::GroupType { fields, .. } if is_among(variants) => Type::group_type_builder(facts.name())
-            .with_logical_type(Some(LogicalType::Variant { specification_version: Some(1) }))
-            .with_repetition(facts.repetition())
-            .with_id(Some(facts.id()))
-            .with_fields(fields.clone())
-            .build()?,
-        Type::GroupType { fields, .. } => {
-            let fields = fields.iter().map(|field| annotate(field, uuids, variants)).collect::<Result<_, _>>()?;
-            Type::GroupType { basic_info: facts.clone(), fields }
-        }
-        Type::PrimitiveType { physical_type, .. } if is_among(uuids) => {
-            let uuid =
-                Type::primitive_type_builder(facts.name(), *physical_type).with_logical_type(Some(LogicalType::Uuid));
-            uuid.with_length(16).with_repetition(facts.repetition()).with_id(Some(facts.id())).build()?
-        }
-        other => other.clone(),
-    }))
-}
 
 /// Where new files go, and what they are like.
 #[derive(Clone)]
@@ -69,11 +36,14 @@ pub struct Destination {
     pub protection: Protection,
     /// About how many rows a file will have, which sizes its Bloom filters.
     pub rows_per_file: u64,
+    pub has_page_index: bool,
+    /// Set if each file is to have a [`Trail`].
+    pub spool: Option<Arc<Spool>>,
 }
 
 struct Open {
     uri: String,
-    writer: ArrowWriter<Vec<u8>>,
+    writer: Writer,
     file: NewFile,
     floats: Vec<Floats>,
 }
@@ -82,6 +52,8 @@ pub struct Sink {
     to: Destination,
     schema: SchemaRef,
     open: Option<Open>,
+    /// That of the open file, or of the next.
+    trail: Option<Trail>,
     outputs: Vec<Output>,
     calendar: Option<Calendar>,
     /// They take the early dates of other calendars, since a footer can speak for only one.
@@ -91,7 +63,7 @@ pub struct Sink {
 impl Sink {
     pub fn new(to: Destination) -> Self {
         let schema = Arc::new(Schema::new(to.fields.iter().map(carried).collect::<Fields>()));
-        Self { to, schema, open: None, outputs: Vec::new(), calendar: None, twins: Vec::new() }
+        Self { to, schema, open: None, trail: None, outputs: Vec::new(), calendar: None, twins: Vec::new() }
     }
 
     /// The sink for rows whose early dates, if they have any, are in `calendar`.
@@ -111,13 +83,8 @@ impl Sink {
 
     fn begin(&self) -> Result<Open> {
         let Destination { fields, encoding, .. } = &self.to;
-        let [uuids, variants] =
-            [UUID, VARIANT].map(|fact| fields.iter().flat_map(|field| ids_of(fact, field)).collect::<Vec<_>>());
-        let stored = ArrowSchemaConverter::new().convert(&Schema::new(fields.clone()));
-        let stored = stored.and_then(|plain| annotate(&plain.root_schema_ptr(), &uuids, &variants));
-        let stored = SchemaDescriptor::new(stored.map_err(failed)?);
-        let mut properties =
-            WriterProperties::builder().set_compression(encoding.codec).set_max_row_group_row_count(None);
+        let stored = parquet_schema(fields).map_err(failed)?;
+        let mut properties = WriterProperties::builder().set_compression(encoding.codec);
         for leaf in stored.columns() {
             if matches!(leaf.physical_type(), Physical::FLOAT | Physical::DOUBLE) {
                 properties = properties.set_column_statistics_enabled(leaf.path().clone(), EnabledStatistics::None);
@@ -128,14 +95,23 @@ impl Sink {
                     .set_column_bloom_filter_ndv(leaf.path().clone(), self.to.rows_per_file.clamp(1000, 1_000_000));
             }
         }
-        let options = ArrowWriterOptions::new()
-            .with_properties(properties.build())
-            .with_skip_arrow_metadata(true)
-            .with_parquet_schema(stored);
-        let writer = ArrowWriter::try_new_with_options(Vec::new(), self.schema.clone(), options).map_err(failed)?;
+        let writer =
+            Writer::new(self.schema.clone(), stored, properties.build(), self.to.has_page_index).map_err(failed)?;
         let uri = format!("{}{}.{}", self.to.stem, clock::new_id(), encoding.extension());
         let file = NewFile::new(self.to.storage.clone(), locate(&uri)?, self.to.protection.clone());
         Ok(Open { uri, writer, file, floats: Vec::new() })
+    }
+
+    /// Says which rows of the inputs are written next.
+    pub fn note(&mut self, runs: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
+        let Some(spool) = &self.to.spool else { return Ok(()) };
+        let trail = self.trail.get_or_insert_with(|| Trail::new(spool.clone()));
+        runs.into_iter().try_for_each(|rows| trail.push(rows))
+    }
+
+    fn opened(&mut self) -> Result<&mut Open> {
+        let open = self.open.take().map_or_else(|| self.begin(), Ok)?;
+        Ok(self.open.insert(open))
     }
 
     /// `share` is how much of all the rows has now been given. It lets the files come out even, with no small last one.
@@ -144,34 +120,45 @@ impl Sink {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        let open = self.open.take().map_or_else(|| self.begin(), Ok)?;
-        let Open { writer, file, floats, .. } = self.open.insert(open);
+        let Open { writer, floats, .. } = self.opened()?;
         count_floats(batch.columns(), None, floats, &mut 0);
-        writer.write(&batch).map_err(failed)?;
+        writer.encode(&batch).map_err(failed)?;
+        self.store(share, 0).await
+    }
 
-        let (size, target) = ((writer.bytes_written() + writer.in_progress_size()) as f64, self.to.target as f64);
+    pub async fn copy(&mut self, group: Fetched, share: f64) -> Result<()> {
+        let (size, Open { writer, floats, .. }) = (group.size(), self.opened()?);
+        group.count_floats(floats).and_then(|()| writer.copy(&group)).map_err(failed)?;
+        drop(group);
+        self.store(share, size).await
+    }
+
+    /// Stores what is finished, and closes a file that is large enough. `step` is how much it may grow by at once.
+    async fn store(&mut self, share: f64, step: usize) -> Result<()> {
+        let Some(Open { writer, file, .. }) = &mut self.open else { return Ok(()) };
+        let (size, target) = ((writer.finished_bytes() + writer.pending_bytes()) as f64, self.to.target as f64);
         let so_far = self.outputs.iter().fold(size, |sum, output| sum + output.size as f64);
         let to_come = size + so_far * (1.0 - share) / share.max(f64::EPSILON);
         let files = (to_come / target).round();
-        let due = if files < 2.0 { MOST * target } else { (to_come / files).max(LEAST * target) };
-        // The size of rows that are not yet flushed is only a guess.
-        if size >= due || writer.in_progress_size() >= self.to.encoding.row_group_bytes.min(LARGEST_ROW_GROUP) {
-            writer.flush().map_err(failed)?;
-            file.append(std::mem::take(writer.inner_mut())).await?;
+        let is_due = if files < 2.0 {
+            size >= MOST * target
+        } else {
+            size + step as f64 / 2.0 >= (to_come / files).max(LEAST * target)
+        };
+        // The size of rows that are still being encoded is only a guess.
+        if is_due || writer.pending_bytes() >= self.to.encoding.row_group_bytes.min(LARGEST_ROW_GROUP) {
+            writer.end_row_group().map_err(failed)?;
         }
-        if size >= due && writer.bytes_written() as f64 >= LEAST * target { self.close().await } else { Ok(()) }
+        file.append(writer.take()).await?;
+        if is_due && writer.finished_bytes() as f64 >= LEAST * target { self.close().await } else { Ok(()) }
     }
 
     async fn close(&mut self) -> Result<()> {
         let Some(Open { uri, mut writer, mut file, floats }) = self.open.take() else { return Ok(()) };
-        self.calendar
-            .iter()
-            .flat_map(Calendar::footer_entries)
-            .for_each(|entry| writer.append_key_value_metadata(entry));
-        let footer = writer.finish().map_err(failed)?;
-        file.append(std::mem::take(writer.inner_mut())).await?;
+        let footer =
+            writer.finish(self.calendar.iter().flat_map(Calendar::footer_entries).collect()).map_err(failed)?;
+        file.append(writer.take()).await?;
         file.finish().await?;
-
         let mut leaves = leaves(&self.to.fields, &footer, &floats);
         // A table's statistics are read in today's calendar, whatever the footer says.
         for leaf in leaves.iter_mut().filter(|_| matches!(self.calendar, Some(Calendar::Legacy(_)))) {
@@ -180,7 +167,8 @@ impl Sink {
         let starts = footer.row_groups().iter().filter_map(|group| group.columns().first());
         self.outputs.push(Output {
             uri,
-            size: writer.bytes_written() as u64,
+            size: writer.finished_bytes() as u64,
+            trail: self.trail.take(),
             rows: footer.file_metadata().num_rows().unsigned_abs(),
             leaves,
             row_group_offsets: starts.map(|chunk| chunk.byte_range().0.cast_signed()).collect(),

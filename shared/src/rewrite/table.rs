@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow_schema::Field;
 use async_trait::async_trait;
 
+use super::trail::Trail;
 use super::{Layout, Leaf, Mask, Shape, field_id};
 use crate::Result;
 use crate::catalog::{Kind, Table};
@@ -43,6 +44,8 @@ pub struct Input {
     /// Another engine has clustered it, and only that engine may do so again.
     pub is_clustered: bool,
     pub modified_ms: i64,
+    /// The row groups that a job copies, and so does not read. They are in order.
+    pub copied: Vec<usize>,
     /// What keeps us from rewriting it faithfully.
     pub flaw: Option<&'static str>,
 }
@@ -68,6 +71,7 @@ pub struct Output {
     pub rows: u64,
     pub leaves: Vec<Leaf>,
     pub row_group_offsets: Vec<i64>,
+    pub trail: Option<Trail>,
 }
 
 /// Files of one partition, and those that take their place.
@@ -158,8 +162,24 @@ pub trait Rewritable {
     /// The order that the table itself asks for its rows to be in. It follows a call for inputs.
     fn layout(&self, shape: &Shape) -> Result<Option<Layout>>;
 
-    /// Keeps the table's metadata small. Without an approval, it only says what it would do.
-    async fn tidy(&mut self, ctx: &Context, approved: Option<&Approved>) -> Result<RewriteReport>;
+    /// Whether a compaction's commit takes along the rows that writers have deleted from its inputs meanwhile.
+    fn carries_deletes(&self) -> bool {
+        false
+    }
+
+    /// How many manifests it has, and about how many a compaction would leave. It follows a call for inputs.
+    fn manifests(&self) -> Option<(u64, u64)> {
+        None
+    }
+
+    /// Keeps the table's metadata small. It follows a call for inputs. Without an approval, it only says what it would
+    /// do once the `planned` files have been rewritten.
+    async fn tidy(
+        &mut self,
+        ctx: &Context,
+        approved: Option<&Approved>,
+        planned: &HashSet<String>,
+    ) -> Result<RewriteReport>;
 
     /// `None` if another writer has touched an input or the schema, and nothing was changed. An undo also loses to
     /// a writer that has removed any file, or added one that the first question does not find recent.

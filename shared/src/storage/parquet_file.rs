@@ -12,7 +12,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::basic::{ConvertedType, Type};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::{SchemaDescriptor, Type as Node, TypePtr};
 
 use super::{Location, Storage};
@@ -93,13 +93,30 @@ impl ParquetFile {
         tail_bytes: u64,
         text: Text,
     ) -> Result<ParquetRecordBatchStreamBuilder<Self>> {
-        let unreadable = |cause: &dyn std::fmt::Display| Error::unreadable(&at, cause);
+        Self::at(storage, at, size, tail_bytes).await?.read_footer(text).await
+    }
+
+    /// For those who copy its bytes.
+    pub async fn with_page_index(
+        storage: Arc<dyn Storage>,
+        at: Location,
+        size: u64,
+        tail_bytes: u64,
+    ) -> Result<(Self, ParquetMetaData)> {
+        let mut file = Self::at(storage, at, size, tail_bytes).await?;
+        let reader = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
+        let footer =
+            reader.load_and_finish(&mut file, size).await.map_err(|error| Error::of_parquet(&file.at, error))?;
+        Ok((file, footer))
+    }
+
+    async fn at(storage: Arc<dyn Storage>, at: Location, size: u64, tail_bytes: u64) -> Result<Self> {
         let tail = storage.get(&at, Some(size.saturating_sub(tail_bytes)..size.max(1))).await?;
-        let tail = tail.ok_or_else(|| unreadable(&"it does not exist"))?;
+        let tail = tail.ok_or_else(|| Error::unreadable(&at, "it does not exist"))?;
         if tail.len() as u64 != size.min(tail_bytes) {
-            return Err(unreadable(&"it is cut short"));
+            return Err(Error::unreadable(&at, "it is cut short"));
         }
-        Self { storage, at, size, tail }.read_footer(text).await
+        Ok(Self { storage, at, size, tail })
     }
 
     /// For a file that has been read whole.
@@ -129,7 +146,7 @@ impl ParquetFile {
         Ok(ParquetRecordBatchStreamBuilder::new_with_metadata(file, metadata))
     }
 
-    async fn fetch(&self, range: Range<u64>) -> Result<Bytes, ParquetError> {
+    pub async fn fetch(&self, range: Range<u64>) -> Result<Bytes, ParquetError> {
         let tail_start = self.size.saturating_sub(self.tail.len() as u64);
         if range.is_empty() {
             return Ok(Bytes::new());

@@ -386,7 +386,7 @@ fn verdict(survey: &Survey, mode: Mode, file: &Doomed) -> Verdict {
     };
     match (gone, promised) {
         (true, _) => Verdict::Settled(Outcome::Deleted),
-        (false, true) => Verdict::Failed("VACUUM left it"),
+        (false, true) => Verdict::Failed("VACUUM left it, as it does when access is denied"),
         (false, false) => Verdict::Settled(Outcome::Kept),
     }
 }

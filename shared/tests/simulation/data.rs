@@ -24,8 +24,8 @@ pub struct Row {
 #[derive(Clone, Debug)]
 pub enum Content {
     Rows(Vec<Row>),
-    /// An Iceberg position delete: a data file, and the place of a row in it.
-    Position(String, usize),
+    /// Iceberg position deletes: each a data file, and the place of a row in it.
+    Positions(Vec<(String, usize)>),
     /// An Iceberg equality delete.
     Id(i64),
 }
@@ -41,9 +41,13 @@ impl Content {
                 columns
             }
             Self::Id(id) => vec![ids(vec![*id])],
-            Self::Position(file, place) => vec![
-                ("file_path", 2_147_483_546, Arc::new(StringArray::from(vec![file.as_str()])) as ArrayRef),
-                ("pos", 2_147_483_545, Arc::new(Int64Array::from(vec![*place as i64]))),
+            Self::Positions(rows) => vec![
+                (
+                    "file_path",
+                    2_147_483_546,
+                    Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.0))) as ArrayRef,
+                ),
+                ("pos", 2_147_483_545, Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.1 as i64)))),
             ],
         };
         let fields = columns.iter().map(|(name, id, values)| {
@@ -134,9 +138,14 @@ impl Lake {
         }
         let unreadable = |error: &dyn std::fmt::Display| format!("{uri} cannot be read: {error}");
         let reader = ParquetRecordBatchReaderBuilder::try_new(self.objects[uri].body.clone());
-        let mut rows = Vec::new();
+        let (mut rows, mut positions) = (Vec::new(), Vec::new());
         for batch in reader.and_then(|reader| reader.build()).map_err(|error| unreadable(&error))? {
             let batch = batch.map_err(|error| unreadable(&error))?;
+            if let Some(files) = batch.column_by_name("file_path") {
+                let places = batch["pos"].as_primitive::<Int64Type>().values().iter().map(|place| *place as usize);
+                positions.extend(files.as_string::<i32>().iter().flatten().map(str::to_owned).zip(places));
+                continue;
+            }
             let days: Vec<_> = match batch.column_by_name("day") {
                 Some(days) => days.as_primitive::<Date32Type>().iter().collect(),
                 None => vec![partition; batch.num_rows()],
@@ -147,7 +156,13 @@ impl Lake {
         if self.terms.partitioned && rows.iter().any(|row| row.day != partition) {
             return Err(format!("{uri} holds rows of another partition"));
         }
-        self.contents.insert(uri.to_owned(), Content::Rows(rows));
+        if !positions.is_sorted() {
+            return Err(format!("the deletes in {uri} are not sorted"));
+        }
+        self.contents.insert(
+            uri.to_owned(),
+            if positions.is_empty() { Content::Rows(rows) } else { Content::Positions(positions) },
+        );
         Ok(())
     }
 

@@ -52,6 +52,8 @@ pub struct Lake {
     pub is_undoing: bool,
     /// It then neither goes back nor loads dropped rows again.
     pub writer_is_tame: bool,
+    /// An Iceberg table's writer then only deletes rows by position.
+    pub writer_only_deletes: bool,
     pub guest: Guest,
     serial: i64,
 }
@@ -84,6 +86,7 @@ impl Lake {
             erased: Vec::new(),
             is_undoing: false,
             writer_is_tame: false,
+            writer_only_deletes: false,
             guest: Guest::default(),
             serial: 0,
         }

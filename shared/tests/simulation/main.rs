@@ -2,6 +2,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod client;
+mod compaction;
 mod data;
 mod erasure;
 mod fuzz;

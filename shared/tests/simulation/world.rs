@@ -91,7 +91,10 @@ pub struct World {
 /// The most commits that can lie behind what a report counts.
 fn commits_shown(report: &RunReport) -> u64 {
     let shown = report.tables.iter().map(|table| {
-        let rewritten = table.rewrite.as_ref().map_or(0, |done| done.rewritten_files + done.merged_manifests);
+        let rewritten = table
+            .rewrite
+            .as_ref()
+            .map_or(0, |done| done.rewritten_files + done.merged_manifests + done.merged_delete_files);
         // An erasure's own commits change no row, so a report says only that it was at work.
         let sealed = if table.erasures.is_empty() { 0 } else { SEALING_COMMITS };
         let restored = table.undo.as_ref().map_or(0, |undo| undo.restored_files);
@@ -281,6 +284,9 @@ impl World {
         } else if uri.contains("/_delta_log/") && !uri.contains("checkpoint") {
             self.committed(run, "product: Delta commit", uri);
         } else if !is_state {
+            if uri.contains("lakesweep-deletes-") {
+                self.count("product: delete file");
+            }
             self.changed(run);
         }
         true

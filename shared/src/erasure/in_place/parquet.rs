@@ -56,7 +56,9 @@ pub fn without(bytes: Bytes, going: &RoaringTreemap) -> Result<Vec<u8>> {
     let (footer, groups) = (reader.metadata().file_metadata(), reader.metadata().row_groups());
     // A file has page indexes for all of its row groups or for none, and those that are copied whole get none.
     let mut properties = WriterProperties::builder()
-.set_statistics_enabled(EnabledStatistics::Chunk).set_offset_index_disabled(true).set_key_value_metadata(footer.key_value_metadata().cloned());
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true)
+        .set_key_value_metadata(footer.key_value_metadata().cloned());
     for chunk in groups.iter().take(1).flat_map(|group| group.columns()) {
         properties = properties.set_column_compression(chunk.column_path().clone(), chunk.compression());
     }

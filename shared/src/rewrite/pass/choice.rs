@@ -14,6 +14,7 @@ use crate::dating::Dated;
 use crate::policy::Age;
 use crate::rewrite::groups::{Candidate, Group, Packing, hides_much};
 use crate::rewrite::job::Probe;
+use crate::rewrite::verbatim::Touched;
 use crate::rewrite::{Input, Job, Mask, Rewritable};
 use crate::storage::{Location, Protection, locate};
 use crate::workers::{compute, cores};
@@ -40,6 +41,15 @@ pub async fn protection_of(ctx: &Context, at: &Location) -> Result<Protection> {
 impl Rewrite<'_> {
     pub(super) fn found(&self, input: &Input) -> Option<Probe> {
         self.progress.probes.get(&probe_id(input)).copied()
+    }
+
+    /// A file that has not been probed has no row that the goal wants gone. One that an erasure has doomed may hold
+    /// people where no probe looks, so all of it is encoded again unless it has their rows.
+    pub(super) fn touched(&self, input: &Input) -> Option<Touched> {
+        match self.found(input) {
+            Some(probe) => probe.touched.filter(|_| self.goal.subjects.is_none() || probe.matching > 0),
+            None => (input.masks.is_empty() && self.goal.subjects.is_none()).then(Touched::default),
+        }
     }
 
     /// `None` until the file has been looked at.

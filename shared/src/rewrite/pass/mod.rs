@@ -2,6 +2,7 @@
 
 mod choice;
 mod landing;
+mod tidy;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -12,16 +13,18 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use self::choice::protection_of;
+use self::tidy::{Foreseen, stock_of};
 use super::groups::{Group, Packing};
 use super::job::Probe;
 use super::ledger::Ledger;
+use super::trail::Spool;
 use super::{Budget, Filter, Input, Job, Layout, Purpose, Replacement, Rewritable, Shape, aged_rows};
-use crate::catalog::{Kind, Table};
+use crate::catalog::Table;
 use crate::clock::{Deadline, Step};
 use crate::context::Context;
 use crate::dating::{Dated, Question};
 use crate::policy::Compact;
-use crate::report::{RewriteReport, TableReport};
+use crate::report::{Stock, TableReport};
 use crate::storage::{Location, Protection};
 use crate::sweep::drops;
 use crate::sweep::guard::{self, Approved, Proposal};
@@ -72,6 +75,10 @@ pub struct Progress {
     merged: HashSet<u64>,
     conflicts: u32,
     passes: u32,
+    /// What the table had at first.
+    before: Option<Stock>,
+    #[serde(skip)]
+    foreseen: Foreseen,
     pub commits: u32,
     pub deleted_rows: u64,
     /// Files that hold, or may hold, rows that are to go, and that stay as they are.
@@ -117,29 +124,6 @@ impl Rewrite<'_> {
         }
     }
 
-    /// A commit that rewrites files merges manifests as it goes. A saved plan lists files, and says nothing of this.
-    async fn tidy(&mut self, table: Box<dyn Rewritable>) -> Result<()> {
-        if self.goal.compact.is_none() || !self.ctx.review.is_off() {
-            return Ok(());
-        }
-        let has_rewritten = self.report.rewrite.is_some_and(|done| done.rewritten_files > 0);
-        if has_rewritten && self.table.kind == Kind::Iceberg {
-            return Ok(());
-        }
-        let mut table = if self.progress.commits > 0 { super::open(self.ctx, self.table).await? } else { table };
-        if table.tidy(self.ctx, None).await? == RewriteReport::default() {
-            return Ok(());
-        }
-        match table.check(self.ctx, self.table, Purpose::Compaction).await {
-            Err(refusal @ Error::Refused(_)) => self.report.note(format!("its metadata is left as it is: {refusal}")),
-            checked => {
-                let approved = checked.and_then(|()| self.review(&*table, 0, 0))?;
-                self.report.count_rewrite(table.tidy(self.ctx, approved.as_ref()).await?);
-            }
-        }
-        Ok(())
-    }
-
     fn layout(&self, table: &dyn Rewritable) -> Result<Option<Arc<Layout>>> {
         // A table that cannot be rewritten is refused once there is something to rewrite.
         let Some((compact, Ok(shape))) = self.goal.compact.as_ref().map(|compact| (compact, table.shape())) else {
@@ -180,6 +164,7 @@ impl Rewrite<'_> {
         if let Some(key) = goal.ledger_key.as_ref().filter(|_| !ctx.dry_run) {
             Ledger::recover(ctx, key, table, inputs.iter().map(|input| input.uri.as_str())).await?;
         }
+        self.progress.before.get_or_insert_with(|| stock_of(table, inputs.iter().map(|input| &**input)));
         let all_bytes: u64 = old.iter().chain(&inputs).map(|input| input.size).sum();
 
         let is_ours = |input: &Input| self.progress.written.contains(&id(&input.uri));
@@ -230,6 +215,9 @@ impl Rewrite<'_> {
         let unread = suspects.iter().filter(|input| self.found(input).is_none_or(|probe| probe.matching > 0));
         self.progress.left_archived =
             unread.filter(|input| self.is_offline(input)).map(|input| input.uri.clone()).collect();
+        if ctx.dry_run {
+            self.progress.foreseen = Foreseen::of(table, &inputs, &groups, budget.target);
+        }
         if groups.is_empty() {
             return Ok(Step::Done(()));
         }
@@ -263,12 +251,15 @@ impl Rewrite<'_> {
         let merges_next = goal.compact.is_some() && pieces.is_empty();
         let mut groups = VecDeque::from(groups);
         while !groups.is_empty() {
+            let spool = table.carries_deletes().then(Arc::<Spool>::default);
             approved.confirm(ctx).await?;
             let job = |group: Group| {
                 let protection = self.protection_after(&group.inputs[0]);
+                let touched = group.inputs.iter().map(|input| self.touched(input)).collect();
                 let mut job =
                     Job::new(ctx, table, tools.shape.clone(), group.inputs, tools.filter.clone(), budget.target);
                 (job.layout, job.protection) = (layout.clone().filter(|_| group.merges), protection);
+                (job.touched, job.merges, job.spool) = (touched, group.merges, spool.clone().filter(|_| group.merges));
                 compute(job.run())
             };
             let (done, error) = wave(&mut groups, budget.workers, deadline, job).await;

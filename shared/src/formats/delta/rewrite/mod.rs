@@ -6,7 +6,7 @@ mod rewind;
 pub(super) mod shape;
 mod stats;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -169,7 +169,7 @@ impl Rewritable for DeltaRewrite {
     }
 
     /// A log can be cleaned only up to a checkpoint, and some writers make none.
-    async fn tidy(&mut self, ctx: &Context, approved: Option<&Approved>) -> Result<RewriteReport> {
+    async fn tidy(&mut self, ctx: &Context, approved: Option<&Approved>, _: &HashSet<String>) -> Result<RewriteReport> {
         let (tail, month_ago_ms) = (&self.table.tail, ctx.now.as_millisecond() - 30 * DAY_MS);
         let is_aging = tail.len() >= COMMITS_PER_CHECKPOINT / 10
             && tail.last().is_some_and(|oldest| oldest.modified_ms < month_ago_ms);

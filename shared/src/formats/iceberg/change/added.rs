@@ -1,18 +1,19 @@
-//! Manifests of the data files that a snapshot adds. Each entry takes its partition from that of a file it replaces.
+//! Manifests of the files that a snapshot adds. Each entry takes its partition from that of a data file, its model.
 
 use arrow_schema::DataType;
 use indexmap::IndexMap;
 
+use super::deletes::{CONTENT_OFFSET, CONTENT_SIZE, REFERENCED_FILE};
 use super::list::{Counts, Listed};
 use super::rewrite::{ADDED, FIRST_ROW_ID, SNAPSHOT_ID, writer_like};
 use super::summaries::Summaries;
 use crate::formats::iceberg::avro::{Datum, Name, Reader, Value, Writer};
 use crate::formats::iceberg::manifest::{
-    CONTENT, DATA_FILE, FILE_FORMAT, FILE_PATH, FILE_SIZE, LOWER_BOUNDS, Manifest, NULL_COUNTS, PARTITION,
-    RECORD_COUNT, SEQUENCE, STATUS, UPPER_BOUNDS, required,
+    CONTENT, DATA_FILE, DELETED_PATH_COLUMN, FILE_FORMAT, FILE_PATH, FILE_SIZE, LOWER_BOUNDS, Manifest, NULL_COUNTS,
+    PARTITION, RECORD_COUNT, SEQUENCE, STATUS, UPPER_BOUNDS, required,
 };
 use crate::formats::iceberg::table::IcebergTable;
-use crate::rewrite::{Leaf, Output, Scalar, to_big_endian};
+use crate::rewrite::{DeleteFile, Leaf, Output, Scalar, to_big_endian};
 
 pub const SORT_ORDER: Name = Name(140, "sort_order_id");
 const BLOCK_SIZE: Name = Name(105, "block_size_in_bytes");
@@ -26,16 +27,23 @@ const MAPS: [(Name, i64); 6] = [
     (LOWER_BOUNDS, 126),
     (UPPER_BOUNDS, 129),
 ];
+const POSITION_DELETES: i64 = 1;
 const DEFAULT_BOUND_LENGTH: usize = 16;
 
 pub struct Addition<'a> {
     /// The position of its model among the live entries of a manifest.
     pub position: usize,
-    pub sequence: i64,
-    /// `None` if the model itself returns, with this first row id.
-    pub output: Option<&'a Output>,
-    pub first_row_id: Option<i64>,
-    pub sort_order: Option<i64>,
+    /// `None` for that of the snapshot.
+    pub sequence: Option<i64>,
+    pub file: NewFile<'a>,
+}
+
+pub enum NewFile<'a> {
+    /// With its sort order.
+    Data(&'a Output, Option<i64>),
+    Deletes(&'a DeleteFile),
+    /// The model itself returns, with this first row id.
+    Model(Option<i64>),
 }
 
 /// How long a column's bounds may be, with zero for counts alone. `None` if its owner wants no statistics.
@@ -111,6 +119,34 @@ fn append(
     writer.append(&Value::Record(None, [entry, vec![(DATA_FILE, Value::Record(None, file))]].concat()))
 }
 
+fn describe_deletes<'a>(model: Datum<'a>, file: &'a DeleteFile) -> Value<'a> {
+    let (first, last) = &file.targets;
+    let bound = |(name, key): (Name, i64), path: &'a str| {
+        let pair = vec![
+            (Name(key, "key"), DELETED_PATH_COLUMN.into()),
+            (Name(key + 1, "value"), Value::Bytes(path.as_bytes())),
+        ];
+        (name, Value::List(vec![Value::Record(None, pair)]))
+    };
+    let mut fields = vec![
+        (CONTENT, POSITION_DELETES.into()),
+        (FILE_PATH, file.uri.as_str().into()),
+        (FILE_FORMAT, if file.blob.is_some() { "PUFFIN" } else { "PARQUET" }.into()),
+        (PARTITION, Value::Record(model.get(PARTITION), Vec::new())),
+        (RECORD_COUNT, file.rows.cast_signed().into()),
+        (FILE_SIZE, file.size.cast_signed().into()),
+        (BLOCK_SIZE, (64 << 20).into()),
+    ];
+    fields.extend((first == last).then(|| (REFERENCED_FILE, first.as_str().into())));
+    fields.extend(match file.blob {
+        Some((offset, length)) => {
+            [(CONTENT_OFFSET, offset.cast_signed().into()), (CONTENT_SIZE, length.cast_signed().into())]
+        }
+        None => [bound(MAPS[4], first), bound(MAPS[5], last)],
+    });
+    Value::Record(None, fields)
+}
+
 struct Open {
     writer: Writer,
     summaries: Option<Summaries>,
@@ -122,6 +158,7 @@ struct Open {
 pub struct Added(IndexMap<(i64, String), Open>);
 
 impl Added {
+    /// The additions to one of these are all data files, or all delete files.
     pub fn add(
         &mut self,
         table: &IcebergTable,
@@ -132,8 +169,10 @@ impl Added {
         let reader = Reader::new(bytes)?;
         let key = (source.spec_id, reader.schema()?.to_string());
         if !self.0.contains_key(&key) {
-            let (writer, summaries) = writer_like(&reader, true, table.format_version())?;
+            let is_data = !additions.iter().any(|addition| matches!(addition.file, NewFile::Deletes(_)));
+            let (writer, summaries) = writer_like(&reader, is_data, table.format_version())?;
             let listed = Listed {
+                is_data,
                 min_sequence: i64::MAX,
                 added_snapshot: Some(snapshot_id),
                 counts: Some(Counts::default()),
@@ -152,23 +191,25 @@ impl Added {
                     (SNAPSHOT_ID, snapshot_id.into()),
                     (SEQUENCE, addition.sequence.into()),
                 ];
-                let rows = match addition.output {
-                    Some(output) => append(table, writer, entry, model, (output, addition.sort_order))
-                        .map(|()| output.rows.cast_signed())?,
-                    None => {
-                        entry.push((
-                            DATA_FILE,
-                            Value::Record(
-                                Some(model),
-                                vec![(CONTENT, 0.into()), (FIRST_ROW_ID, addition.first_row_id.into())],
-                            ),
-                        ));
+                let rows = match addition.file {
+                    NewFile::Data(output, sort_order) => {
+                        append(table, writer, entry, model, (output, sort_order))?;
+                        output.rows.cast_signed()
+                    }
+                    NewFile::Deletes(file) => {
+                        entry.push((DATA_FILE, describe_deletes(model, file)));
+                        writer.append(&Value::Record(None, entry))?;
+                        file.rows.cast_signed()
+                    }
+                    NewFile::Model(first_row_id) => {
+                        let own = vec![(CONTENT, 0.into()), (FIRST_ROW_ID, first_row_id.into())];
+                        entry.push((DATA_FILE, Value::Record(Some(model), own)));
                         writer.append(&Value::Record(None, entry))?;
                         required(model, RECORD_COUNT, Datum::long)?
                     }
                 };
                 listed.counts.get_or_insert_default().add(ADDED, rows);
-                listed.min_sequence = listed.min_sequence.min(addition.sequence);
+                listed.min_sequence = listed.min_sequence.min(addition.sequence.unwrap_or(i64::MAX));
                 summaries.iter_mut().for_each(|summaries| summaries.add(&summaries.values(model)));
             }
             position += 1;

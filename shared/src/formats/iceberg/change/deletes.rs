@@ -13,6 +13,7 @@ use crate::formats::iceberg::manifest::{
 use crate::formats::iceberg::metadata::Spec;
 
 pub const REFERENCED_FILE: Name = Name(143, "referenced_data_file");
+pub const CONTENT_OFFSET: Name = Name(144, "content_offset");
 pub const CONTENT_SIZE: Name = Name(145, "content_size_in_bytes");
 const EQUALITY_DELETES: i64 = 2;
 

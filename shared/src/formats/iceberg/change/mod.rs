@@ -7,8 +7,8 @@ mod rewrite;
 mod snapshot;
 mod summaries;
 
-pub use self::added::{Added, Addition, SORT_ORDER};
-pub use self::deletes::{CONTENT_SIZE, Deletes, Entry, REFERENCED_FILE};
+pub use self::added::{Added, Addition, NewFile, SORT_ORDER};
+pub use self::deletes::{CONTENT_OFFSET, CONTENT_SIZE, Deletes, Entry, REFERENCED_FILE};
 pub use self::list::{Counts, Listed};
 pub use self::rewrite::{FIRST_ROW_ID, SNAPSHOT_ID};
 pub use self::snapshot::{Edit, NewSnapshot, Totals};

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use serde_json::{Value as Json, json};
 
+use super::deletes::{CONTENT_OFFSET, CONTENT_SIZE, REFERENCED_FILE};
 use super::list::{Counts, Listed, field};
 use super::snapshot::Edit;
 use super::summaries::{Summaries, Value as PartitionValue};
@@ -27,7 +28,7 @@ fn ensure(record: &mut Json, name: Name, kind: &str, required: bool) -> Result<(
 }
 
 /// A manifest from before the table's upgrade lacks the fields that must now be spelled out.
-fn upgrade(schema: &mut Json, version: u32) -> Result<(), String> {
+fn upgrade(schema: &mut Json, is_data: bool, version: u32) -> Result<(), String> {
     if version < 2 {
         return Ok(());
     }
@@ -36,13 +37,18 @@ fn upgrade(schema: &mut Json, version: u32) -> Result<(), String> {
     let mut fields = schema["fields"].as_array_mut().into_iter().flatten();
     let file = &mut fields.find(|field| field["name"] == DATA_FILE.1).ok_or("its schema has no data_file")?["type"];
     ensure(file, CONTENT, "int", true)?;
+    if version >= 3 && !is_data {
+        ensure(file, REFERENCED_FILE, "string", false)?;
+        ensure(file, CONTENT_OFFSET, "long", false)?;
+        ensure(file, CONTENT_SIZE, "long", false)?;
+    }
     if version >= 3 { ensure(file, FIRST_ROW_ID, "long", false) } else { Ok(()) }
 }
 
 /// A new manifest with the schema and partition spec of an old one.
 pub(super) fn writer_like(reader: &Reader, is_data: bool, version: u32) -> Result<(Writer, Option<Summaries>), String> {
     let mut schema = reader.schema()?;
-    upgrade(&mut schema, version)?;
+    upgrade(&mut schema, is_data, version)?;
     let version_text = version.to_string();
     let mut header = reader.header.clone();
     header.retain(|(key, _)| *key != b"format-version" && *key != b"content");

@@ -15,6 +15,7 @@ use crate::formats::iceberg::commit::Commit;
 use crate::formats::iceberg::live::PARALLEL_READS;
 use crate::formats::iceberg::metadata::{MAIN, Patch};
 use crate::formats::iceberg::table::IcebergTable;
+use crate::rewrite::DeleteFile;
 use crate::storage::locate;
 use crate::sweep::drops::{LABEL, Origin, RUN};
 use crate::sweep::journal::Intent;
@@ -87,12 +88,18 @@ impl Totals {
     }
 
     pub fn count_added(&mut self, rows: u64, bytes: u64) {
-        let sums = [
-            ("added-data-files", "total-data-files", 1),
-            ("added-records", "total-records", rows),
-            ("added-files-size", "total-files-size", bytes),
-        ];
-        for (added, total, amount) in sums {
+        self.add([("added-data-files", "total-data-files"), ("added-records", "total-records")], rows, bytes);
+    }
+
+    pub fn count_added_deletes(&mut self, file: &DeleteFile) {
+        let keys = [("added-delete-files", "total-delete-files"), ("added-position-deletes", "total-position-deletes")];
+        self.add(keys, file.rows, file.blob.map_or(file.size, |(_, length)| length));
+    }
+
+    fn add(&mut self, [of_files, of_rows]: [(&'static str, &'static str); 2], rows: u64, bytes: u64) {
+        for ((added, total), amount) in
+            [(of_files, 1), (of_rows, rows), (("added-files-size", "total-files-size"), bytes)]
+        {
             for key in [added, total] {
                 *self.0.entry(key).or_default() += amount.cast_signed();
             }
@@ -254,7 +261,7 @@ impl NewSnapshot {
             Some(new) => new.iter().map(renumbered).collect::<Vec<_>>(),
             None => batch.into_iter().map(|edit| edit.listed).collect(),
         };
-        let added = self.added.iter().map(|listed| Listed { sequence, ..listed.clone() });
+        let added = self.added.iter().map(renumbered);
         Ok(added.chain(batches.into_iter().flat_map(listed)).collect())
     }
 }

@@ -12,7 +12,7 @@ use crate::context::Context;
 use crate::dating::Dated;
 use crate::formats::iceberg::avro::{Datum, Name};
 use crate::formats::iceberg::change::{
-    CONTENT_SIZE, Counts, Entry, FIRST_ROW_ID, Listed, REFERENCED_FILE, SNAPSHOT_ID, SORT_ORDER,
+    CONTENT_OFFSET, CONTENT_SIZE, Counts, Entry, FIRST_ROW_ID, Listed, REFERENCED_FILE, SNAPSHOT_ID, SORT_ORDER,
 };
 use crate::formats::iceberg::dates::Dates;
 use crate::formats::iceberg::live::PARALLEL_READS;
@@ -24,7 +24,6 @@ use crate::{Error, Result};
 
 const KEY_METADATA: Name = Name(131, "key_metadata");
 const EQUALITY_IDS: Name = Name(135, "equality_ids");
-const CONTENT_OFFSET: Name = Name(144, "content_offset");
 
 pub struct Item {
     pub entry: Entry,

@@ -1,7 +1,9 @@
 //! An Iceberg table, as a rewrite sees it.
 
+mod change;
 mod commit;
 mod inventory;
+mod position_deletes;
 mod ranges;
 mod rewind;
 mod shape;
@@ -35,6 +37,8 @@ pub struct IcebergRewrite {
     manifests: Manifests,
     /// The snapshot that the inputs are from.
     read: Inventory,
+    /// Its number of manifests, with those that have no live file.
+    listed: usize,
     /// For an undo: the hashed paths of the live files that it has been held against.
     examined: HashSet<u128>,
 }
@@ -45,7 +49,17 @@ impl IcebergRewrite {
     }
 
     pub(super) fn of(table: IcebergTable) -> Self {
-        Self { table, manifests: Manifests::default(), read: Inventory::default(), examined: HashSet::new() }
+        Self { table, manifests: Manifests::default(), read: Inventory::default(), listed: 0, examined: HashSet::new() }
+    }
+
+    /// That of a data file, unless that was brought in from a place where the table does not write.
+    fn folder_beside(&self, uri: &str) -> String {
+        let metadata = &self.table.metadata;
+        let own =
+            DATA_PATHS.iter().find_map(|key| metadata.property(key)).map(|path| path.trim_end_matches('/').to_owned());
+        let data = own.unwrap_or_else(|| format!("{}/data", metadata.location.trim_end_matches('/')));
+        let is_inside = Location::parse(&data).is_some_and(|data| data.relative(uri).is_some());
+        uri.rsplit_once('/').filter(|_| is_inside).map_or(data, |(folder, _)| folder.to_owned())
     }
 
     fn describe(&self) -> Vec<Input> {
@@ -109,7 +123,9 @@ impl Rewritable for IcebergRewrite {
         self.manifests = Manifests::asking(
             questions.iter().map(|question| Dates::new(&schema, question)).collect::<Result<_, _>>()?,
         );
-        self.read = self.manifests.inventory(ctx, &self.table, self.table.manifests(ctx).await?).await?;
+        let list = self.table.manifests(ctx).await?;
+        self.listed = list.len();
+        self.read = self.manifests.inventory(ctx, &self.table, list).await?;
         Ok(self.describe())
     }
 
@@ -131,22 +147,39 @@ impl Rewritable for IcebergRewrite {
         shape::shape(&self.table, &compared)
     }
 
-    /// Beside the input, unless that was brought in from a place where the table does not write.
     fn folders(&self, input: &Input) -> (String, Option<String>) {
-        let metadata = &self.table.metadata;
-        let own =
-            DATA_PATHS.iter().find_map(|key| metadata.property(key)).map(|path| path.trim_end_matches('/').to_owned());
-        let data = own.unwrap_or_else(|| format!("{}/data", metadata.location.trim_end_matches('/')));
-        let is_inside = Location::parse(&data).is_some_and(|data| data.relative(&input.uri).is_some());
-        (input.uri.rsplit_once('/').filter(|_| is_inside).map_or(data, |(folder, _)| folder.to_owned()), None)
+        (self.folder_beside(&input.uri), None)
+    }
+
+    fn carries_deletes(&self) -> bool {
+        self.table.format_version() >= 2
+    }
+
+    /// A commit merges the small ones of each kind, and adds one for its new files.
+    fn manifests(&self) -> Option<(u64, u64)> {
+        let mergeable = self.mergeable_manifests();
+        let (small, others): (Vec<_>, Vec<_>) =
+            self.read.0.iter().map(|(listed, _)| listed).partition(|listed| mergeable.contains(&listed.manifest.path));
+        let kinds: HashSet<_> = small.iter().map(|listed| (listed.spec_id, listed.is_data)).collect();
+        Some((self.listed as u64, (others.len() + kinds.len() + 1) as u64))
     }
 
     fn layout(&self, shape: &Shape) -> Result<Option<Layout>> {
         sort_order::layout(&self.table, shape)
     }
 
-    async fn tidy(&mut self, ctx: &Context, approved: Option<&Approved>) -> Result<RewriteReport> {
-        Ok(RewriteReport { merged_manifests: self.merge_manifests(ctx, approved).await?, ..RewriteReport::default() })
+    /// A commit that rewrites files or merges deletes merges manifests as it goes.
+    async fn tidy(
+        &mut self,
+        ctx: &Context,
+        approved: Option<&Approved>,
+        planned: &HashSet<String>,
+    ) -> Result<RewriteReport> {
+        if let Some(done) = self.merge_deletes(ctx, approved, planned).await? {
+            return Ok(done);
+        }
+        let merged_manifests = if planned.is_empty() { self.merge_manifests(ctx, approved).await? } else { 0 };
+        Ok(RewriteReport { merged_manifests, ..RewriteReport::default() })
     }
 
     async fn commit(

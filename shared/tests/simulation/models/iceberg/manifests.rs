@@ -91,13 +91,17 @@ static LIST_SCHEMA: LazyLock<String> = LazyLock::new(|| {
 });
 
 fn record_count(lake: &Lake, file: &File) -> i64 {
-    if file.is_data { lake.rows(&file.uri).len() as i64 } else { 1 }
+    match &lake.contents[&file.uri] {
+        Content::Rows(rows) => rows.len() as i64,
+        Content::Positions(rows) => rows.len() as i64,
+        Content::Id(_) => 1,
+    }
 }
 
 fn entry(lake: &Lake, snapshot: i64, status: i64, file: &File) -> Record {
     let (content, (least, greatest, nulls)) = match &lake.contents[&file.uri] {
         Content::Rows(rows) => (0, statistics(rows)),
-        Content::Position(..) => (1, Default::default()),
+        Content::Positions(_) => (1, Default::default()),
         Content::Id(_) => (2, Default::default()),
     };
     let sequence = (status != ADDED).then_some(file.sequence);

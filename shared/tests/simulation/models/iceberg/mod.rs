@@ -56,7 +56,9 @@ impl Snapshot {
         let mut rows: Vec<_> = lake.rows(&data.uri).iter().copied().enumerate().collect();
         for delete in self.files().filter(|file| !file.is_data && file.partition == data.partition) {
             rows.retain(|(place, row)| match &lake.contents[&delete.uri] {
-                Content::Position(uri, at) => !(data.sequence <= delete.sequence && *uri == data.uri && at == place),
+                Content::Positions(rows) => {
+                    !(data.sequence <= delete.sequence && rows.contains(&(data.uri.clone(), *place)))
+                }
                 Content::Id(id) => !(data.sequence < delete.sequence && *id == row.id),
                 Content::Rows(_) => panic!("{} is listed as deletes, but holds data", delete.uri),
             });

@@ -71,7 +71,8 @@ impl Iceberg {
         let head = self.head();
         let file = lake.pick(&head.data_files().collect::<Vec<_>>());
         let snapshot = lake.rng.choice(self.snapshots.keys()).copied();
-        let act = match (lake.rng.u8(..22), file, snapshot) {
+        let choice = if lake.writer_only_deletes { 8 } else { lake.rng.u8(..22) };
+        let act = match (choice, file, snapshot) {
             (0..3, ..) => {
                 lake.stage_new_rows();
                 return Some("writer: stage a file");
@@ -92,8 +93,11 @@ impl Iceberg {
             (8..11, Some(file), _) => {
                 let (place, row) = lake.pick(&head.visible(lake, file))?;
                 lake.dropped.remove(&row);
-                let delete =
-                    if lake.rng.bool() { Content::Id(row.id) } else { Content::Position(file.uri.clone(), place) };
+                let delete = if !lake.writer_only_deletes && lake.rng.bool() {
+                    Content::Id(row.id)
+                } else {
+                    Content::Positions(vec![(file.uri.clone(), place)])
+                };
                 let uri = lake.stage(delete, file.partition);
                 self.add_snapshot(lake, Some((uri, Some(file))), &[]);
                 "writer: delete a row"

@@ -1,0 +1,30 @@
+//! How a rewrite divides the memory that there is.
+
+use crate::workers::{cores, memory_mb};
+
+pub const MB: u64 = 1 << 20;
+const DEFAULT_TARGET: u64 = 128 * MB;
+/// What a job holds besides the parts that it is storing: a row group coming in, and one going out.
+const JOB_OVERHEAD: u64 = 192 * MB;
+const PROCESS_OVERHEAD: u64 = 128 * MB;
+/// The rows that a sort keeps in memory.
+pub const SORT_BYTES: u64 = 256 * MB;
+
+/// How large files get and how many are written at once, within the memory that there is.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub target: u64,
+    pub workers: usize,
+}
+
+impl Budget {
+    pub fn new(wanted: Option<u64>, sorts: bool) -> Self {
+        let wanted = wanted.unwrap_or(DEFAULT_TARGET).clamp(MB, 1024 * MB);
+        let Some(room) = memory_mb().map(|mb| mb.saturating_mul(MB).saturating_sub(PROCESS_OVERHEAD)) else {
+            return Self { target: wanted, workers: cores().min(8) };
+        };
+        let overhead = JOB_OVERHEAD + if sorts { SORT_BYTES } else { 0 };
+        let target = wanted.min((room.saturating_sub(overhead) / 2).max(16 * MB));
+        Self { target, workers: ((room / (2 * target + overhead)) as usize).clamp(1, cores()) }
+    }
+}
