@@ -76,7 +76,7 @@ def the_promised_date_passes(stack, tables):
     """A scheduled run leaves a waiting erasure alone until its date, so that moves into the past with the tables."""
     a_month_passes(tables)
     for uri in stack.aws.s3.uris(f"{stack.state_uri}/erasures/"):
-        if "/tables/" in uri:
+        if "/tables/" in uri and b'"report"' in stack.aws.s3.get(uri):
             standing = json.loads(stack.aws.s3.get(uri))
             for record, key in ((standing["report"], "complete_by"), (standing["seal"], "time")):
                 record[key] = (datetime.fromisoformat(record[key]) - MONTH).isoformat()

@@ -34,7 +34,7 @@ def start_undo(stack, lakesweep, run, *flags):
     return lakesweep("start", "--state-machine", stack.state_machine_arn, "--undo", run, "--json", *flags)
 
 
-@pytest.mark.parametrize(("format", "mode"), zip(dated.FORMATS, ["sequential", "concurrent"] * 2, strict=True))
+@pytest.mark.parametrize(("format", "mode"), list(zip(dated.FORMATS, ["sequential", "concurrent"] * 2, strict=True)))
 def test_a_drop_comes_back_once_while_deletion_is_stopped(stack, aws, cloud, lakesweep, format):
     traces.keep_versions(aws, "lake")
     table, run = dropped(stack, aws, cloud, format)

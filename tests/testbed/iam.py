@@ -49,7 +49,8 @@ def glue_arns(name: str) -> list[str]:
 
 def statements(role_arn: str) -> list[Json]:
     role = iam_backends[ACCOUNT]["aws"].get_role_by_arn(role_arn)
-    documents = [*role.policies.values(), *(policy.document for policy in role.managed_policies.values())]
+    versions = (version for policy in role.managed_policies.values() for version in policy.versions)
+    documents = [*role.policies.values(), *(version.document for version in versions if version.is_default)]
     return [statement for document in documents for statement in json.loads(document)["Statement"]]
 
 

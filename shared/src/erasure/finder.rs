@@ -154,6 +154,22 @@ impl Finder {
         all.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 
+    /// The rows that a quick look at the leading value does not rule out.
+    fn suspects(&self, columns: &[ArrayRef], rows: usize, lead: Option<&Cells>) -> BooleanBuffer {
+        let people = &*self.subject.people;
+        let (Source::Stored(path), Some(cells)) = (&self.parts[people.lead], lead) else {
+            return BooleanBuffer::new_set(rows);
+        };
+        if let Some(texts) = array_at(columns, path).as_binary_opt::<i32>() {
+            BooleanBuffer::collect_bool(rows, |row| people.may_be_near(texts.value(row)))
+        } else if cells.kind().is_integer() {
+            let is_known = |row| matches!(cells.get(row), Some(Scalar::Int(own)) if people.numbers().contains(&own));
+            BooleanBuffer::collect_bool(rows, is_known)
+        } else {
+            BooleanBuffer::new_set(rows)
+        }
+    }
+
     /// Visits each row that is, or may be, somebody's.
     pub fn rows(&self, columns: &[ArrayRef], rows: usize, mut visit: impl FnMut(usize, Hit)) -> Result<()> {
         let (subject, lead, mut scratch) = (&*self.subject, self.subject.people.lead, String::new());
@@ -162,18 +178,15 @@ impl Finder {
         let cells = self.parts.iter().map(stored).collect::<Result<Vec<_>>>()?;
         let namesakes = self.namesakes.iter().map(|path| Cells::at(columns, path)).collect::<Result<Vec<_>>>()?;
         let texts: Vec<_> = self.texts.iter().map(|path| (path, array_at(columns, path))).collect();
-        let numbers =
-            cells[lead].as_ref().filter(|cells| cells.kind().is_integer()).zip(Some(subject.people.numbers()));
-        for row in 0..rows {
+        let suspects = self.suspects(columns, rows, cells[lead].as_ref());
+        let has_only_key = namesakes.is_empty() && texts.is_empty();
+        for row in (0..rows).filter(|row| !has_only_key || suspects.value(*row)) {
             let part = |part: usize| match (&cells[part], &self.parts[part]) {
                 (Some(cells), _) => value(cells, row),
                 (None, Source::Constant(text)) => Value::Text(text.as_str().into()),
                 (None, _) => Value::Unknown,
             };
-            let is_nobody = numbers.is_some_and(
-                |(cells, known)| !matches!(cells.get(row), Some(Scalar::Int(own)) if known.contains(&own)),
-            );
-            let by_key = if is_nobody { None } else { subject.in_row(&mut scratch, part) };
+            let by_key = if suspects.value(row) { subject.in_row(&mut scratch, part) } else { None };
             let mut found = by_key;
             for cells in &namesakes {
                 let hit = subject.in_row(&mut scratch, |own| if own == lead { value(cells, row) } else { part(own) });

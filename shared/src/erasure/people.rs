@@ -70,6 +70,7 @@ struct ByLead {
     /// For the few people who share a loose spelling: the one before.
     earlier: HashMap<Person, Person, RandomState>,
     numbers: HashSet<i128, RandomState>,
+    checksums: HashSet<u32, RandomState>,
 }
 
 struct Sorted {
@@ -129,6 +130,7 @@ impl People {
                 index
                     .earlier
                     .extend(index.latest.insert(xxh3_64(loose.as_bytes()), person).map(|other| (person, other)));
+                index.checksums.insert(spelling::checksum(loose.as_bytes()));
                 index.numbers.extend(loose.parse::<i128>());
             }
             index
@@ -141,6 +143,11 @@ impl People {
         let index = self.by_lead();
         let latest = index.latest.get(&xxh3_64(scratch.as_bytes())).copied();
         std::iter::successors(latest, |person| index.earlier.get(person).copied())
+    }
+
+    /// False only where [`People::near`] would find nobody.
+    pub fn may_be_near(&self, value: &[u8]) -> bool {
+        !spelling::keeps_checksum(value) || self.by_lead().checksums.contains(&spelling::checksum(value))
     }
 
     /// The leading values that are whole numbers.

@@ -7,24 +7,27 @@ const DEFAULT_TARGET: u64 = 128 * MB;
 /// What a job holds besides the parts that it is storing: a row group coming in, and one going out.
 const JOB_OVERHEAD: u64 = 192 * MB;
 const PROCESS_OVERHEAD: u64 = 128 * MB;
-/// The rows that a sort keeps in memory.
-pub const SORT_BYTES: u64 = 256 * MB;
+/// The rows that a sort keeps in memory: this much if there is room, and never less than that.
+const SORT_BYTES: u64 = 384 * MB;
+const LEAST_SORT_BYTES: u64 = 32 * MB;
 
 /// How large files get and how many are written at once, within the memory that there is.
 #[derive(Clone, Copy)]
 pub struct Budget {
     pub target: u64,
     pub workers: usize,
+    pub sort_bytes: u64,
 }
 
 impl Budget {
     pub fn new(wanted: Option<u64>, sorts: bool) -> Self {
         let wanted = wanted.unwrap_or(DEFAULT_TARGET).clamp(MB, 1024 * MB);
         let Some(room) = memory_mb().map(|mb| mb.saturating_mul(MB).saturating_sub(PROCESS_OVERHEAD)) else {
-            return Self { target: wanted, workers: cores().min(8) };
+            return Self { target: wanted, workers: cores().min(8), sort_bytes: SORT_BYTES };
         };
-        let overhead = JOB_OVERHEAD + if sorts { SORT_BYTES } else { 0 };
+        let sort_bytes = (room / 4).clamp(LEAST_SORT_BYTES, SORT_BYTES);
+        let overhead = JOB_OVERHEAD + if sorts { sort_bytes } else { 0 };
         let target = wanted.min((room.saturating_sub(overhead) / 2).max(16 * MB));
-        Self { target, workers: ((room / (2 * target + overhead)) as usize).clamp(1, cores()) }
+        Self { target, workers: ((room / (2 * target + overhead)) as usize).clamp(1, cores()), sort_bytes }
     }
 }

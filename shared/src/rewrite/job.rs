@@ -10,7 +10,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field, FieldRef};
 use serde::{Deserialize, Serialize};
 
-use super::budget::{MB, SORT_BYTES};
+use super::budget::MB;
 use super::calendar::Calendar;
 use super::curve::{Curve, Sample};
 use super::feed::{Batch, Feed, Place, select};
@@ -48,6 +48,8 @@ pub struct Job {
     /// Whether the matching rows are the ones to keep.
     pub inverted: bool,
     pub layout: Option<Arc<Layout>>,
+    /// The memory that a layout's sort may take.
+    pub sort_bytes: u64,
     /// That of the inputs.
     pub protection: Protection,
     /// For each input, the row groups that lose rows, if that is known. The others may be copied.
@@ -78,6 +80,7 @@ impl Job {
             folders,
             inverted: false,
             layout: None,
+            sort_bytes: 0,
             protection: Protection::default(),
             touched: Vec::new(),
             merges: false,
@@ -175,7 +178,7 @@ impl Job {
         });
         let order = self.layout.as_ref().map(|layout| &layout.order);
         let curve = if let Some(Order::Curve(paths)) = order { Some(self.curve(paths).await?) } else { None };
-        let mut sorters = Sorters::new(SORT_BYTES.min(16 * self.target) as usize);
+        let mut sorters = Sorters::new(self.sort_bytes.min(16 * self.target) as usize);
 
         let (mut feed, mut kept_rows, mut deleted_rows) = (self.feed(inputs), 0, 0);
         loop {

@@ -20,6 +20,8 @@ use crate::{Result, clock};
 
 /// A row group is held in memory, whatever the table asks for.
 const LARGEST_ROW_GROUP: usize = 128 << 20;
+/// Zstd's tables for a page of this size stay in a core's cache. Larger pages take a fifth longer, and are no smaller.
+const PAGE_BYTES: usize = 96 << 10;
 /// A file is closed between these shares of the target. The lower lies above what counts as a small file.
 const LEAST: f64 = 0.8;
 const MOST: f64 = 1.5;
@@ -84,7 +86,8 @@ impl Sink {
     fn begin(&self) -> Result<Open> {
         let Destination { fields, encoding, .. } = &self.to;
         let stored = parquet_schema(fields).map_err(failed)?;
-        let mut properties = WriterProperties::builder().set_compression(encoding.codec);
+        let mut properties =
+            WriterProperties::builder().set_compression(encoding.codec).set_data_page_size_limit(PAGE_BYTES);
         for leaf in stored.columns() {
             if matches!(leaf.physical_type(), Physical::FLOAT | Physical::DOUBLE) {
                 properties = properties.set_column_statistics_enabled(leaf.path().clone(), EnabledStatistics::None);
@@ -95,8 +98,7 @@ impl Sink {
                     .set_column_bloom_filter_ndv(leaf.path().clone(), self.to.rows_per_file.clamp(1000, 1_000_000));
             }
         }
-        let writer =
-            Writer::new(self.schema.clone(), stored, properties.build(), self.to.has_page_index).map_err(failed)?;
+        let writer = Writer::new(stored, properties.build(), self.to.has_page_index).map_err(failed)?;
         let uri = format!("{}{}.{}", self.to.stem, clock::new_id(), encoding.extension());
         let file = NewFile::new(self.to.storage.clone(), locate(&uri)?, self.to.protection.clone());
         Ok(Open { uri, writer, file, floats: Vec::new() })

@@ -7,11 +7,12 @@ use std::io::{Seek, SeekFrom};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BinaryArray, RecordBatch};
+use arrow_array::{Array, ArrayRef, BinaryArray, RecordBatch, UInt32Array};
 use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{Field, Schema};
 use arrow_select::interleave::interleave;
+use arrow_select::take::take_arrays;
 
 use super::failed;
 use crate::{Error, Result};
@@ -19,6 +20,8 @@ use crate::{Error, Result};
 const BATCH_ROWS: usize = 8192;
 /// Each run holds one batch in memory while they are merged.
 const BATCH_BYTES: usize = 1 << 20;
+/// One of zstd's fastest. A function has little room on disk.
+const SPILL_LEVEL: i32 = -7;
 
 /// A batch's columns, and then its keys.
 type Keyed = Vec<ArrayRef>;
@@ -48,6 +51,29 @@ struct Entry {
     row: u32,
 }
 
+fn start_of(key: &[u8]) -> u128 {
+    key.first_chunk().map_or_else(
+        || key.iter().zip((0..16).rev()).fold(0, |start, (byte, place)| start | u128::from(*byte) << (8 * place)),
+        |start| u128::from_be_bytes(*start),
+    )
+}
+
+/// The rows of batches with these keys, in order.
+fn in_order(all_keys: &[&BinaryArray]) -> Vec<Entry> {
+    let mut entries = Vec::with_capacity(all_keys.iter().map(|keys| keys.len()).sum());
+    for (keys, batch) in all_keys.iter().zip(0..) {
+        let starts = keys.iter().flatten().map(start_of).zip(0..);
+        entries.extend(starts.map(|(start, row)| Entry { start: [(start >> 64) as u64, start as u64], batch, row }));
+    }
+    if all_keys.iter().all(|keys| keys.offsets().lengths().all(|length| length <= 16)) {
+        entries.sort_unstable_by_key(|entry| u128::from(entry.start[0]) << 64 | u128::from(entry.start[1]));
+    } else {
+        let key = |entry: &Entry| all_keys[entry.batch as usize].value(entry.row as usize);
+        entries.sort_unstable_by(|a, b| a.start.cmp(&b.start).then_with(|| key(a).cmp(key(b))));
+    }
+    entries
+}
+
 pub struct Sorter {
     room: usize,
     batches: Vec<Keyed>,
@@ -68,7 +94,10 @@ impl Sorter {
         if rows == 0 {
             return Ok(());
         }
+        // Each batch is put in order while it is in the cache, so that gathering reads it from front to back.
+        let order = UInt32Array::from_iter_values(in_order(&[&keys]).iter().map(|entry| entry.row));
         columns.push(Arc::new(keys));
+        let mut columns = take_arrays(&columns, &order, None).map_err(failed)?;
         columns.iter_mut().for_each(|column| column.shrink_to_fit());
         let bytes: usize = columns.iter().map(|column| column.get_array_memory_size()).sum();
         self.rows_per_batch = self.rows_per_batch.min((BATCH_BYTES / bytes.div_ceil(rows)).max(1));
@@ -80,23 +109,7 @@ impl Sorter {
     /// The rows that are in memory, in order.
     fn sorted(&mut self, with_keys: bool) -> Run {
         let (batches, rows_per_batch) = (std::mem::take(&mut self.batches), self.rows_per_batch);
-        let all_keys: Vec<_> = batches.iter().map(keys).collect();
-        let mut entries = Vec::with_capacity(all_keys.iter().map(|keys| keys.len()).sum());
-        for (keys, batch) in all_keys.iter().zip(0..) {
-            entries.extend(keys.iter().flatten().zip(0..).map(|(key, row)| {
-                let mut start = [0; 16];
-                start.iter_mut().zip(key).for_each(|(to, from)| *to = *from);
-                let start = u128::from_be_bytes(start);
-                Entry { start: [(start >> 64) as u64, start as u64], batch, row }
-            }));
-        }
-        let is_short = all_keys.iter().all(|keys| keys.offsets().lengths().all(|length| length <= 16));
-        if is_short {
-            entries.sort_unstable_by_key(|entry| u128::from(entry.start[0]) << 64 | u128::from(entry.start[1]));
-        } else {
-            let key = |entry: &Entry| all_keys[entry.batch as usize].value(entry.row as usize);
-            entries.sort_unstable_by(|a, b| a.start.cmp(&b.start).then_with(|| key(a).cmp(key(b))));
-        }
+        let entries = in_order(&batches.iter().map(keys).collect::<Vec<_>>());
         self.bytes = 0;
         Box::new((0..entries.len()).step_by(rows_per_batch).map(move |first| {
             let picks = entries[first..].iter().take(rows_per_batch).map(|own| (own.batch as usize, own.row as usize));
@@ -108,7 +121,7 @@ impl Sorter {
     fn spill(&mut self) -> Result<()> {
         let fields = self.batches[0].iter().map(|column| Field::new("", column.data_type().clone(), true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let file = tempfile::tempfile().and_then(|file| zstd::Encoder::new(file, -1)).map_err(no_room)?;
+        let file = tempfile::tempfile().and_then(|file| zstd::Encoder::new(file, SPILL_LEVEL)).map_err(no_room)?;
         let mut writer = StreamWriter::try_new(file, &schema).map_err(no_room)?;
         for batch in self.sorted(true) {
             writer.write(&RecordBatch::try_new(schema.clone(), batch?).map_err(failed)?).map_err(no_room)?;
@@ -139,6 +152,7 @@ struct Head {
     batch: Keyed,
     keys: BinaryArray,
     row: usize,
+    start: u128,
     /// Where its batch is among those that the rows being merged come from.
     slot: Option<usize>,
 }
@@ -146,13 +160,15 @@ struct Head {
 impl Head {
     fn of(mut rest: Run) -> Result<Option<Self>> {
         let batch = rest.next().transpose()?;
-        Ok(batch.map(|batch| Self { rest, keys: keys(&batch).clone(), batch, row: 0, slot: None }))
+        let Some(batch) = batch else { return Ok(None) };
+        let keys = keys(&batch).clone();
+        Ok(Some(Self { rest, start: start_of(keys.value(0)), keys, batch, row: 0, slot: None }))
     }
 }
 
 impl Ord for Head {
     fn cmp(&self, other: &Self) -> Ordering {
-        other.keys.value(other.row).cmp(self.keys.value(self.row))
+        other.start.cmp(&self.start).then_with(|| other.keys.value(other.row).cmp(self.keys.value(self.row)))
     }
 }
 
@@ -181,7 +197,7 @@ fn merge(heads: &mut BinaryHeap<Head>, rows: usize) -> Result<Option<Vec<ArrayRe
         });
         picks.push((slot, head.row));
         if head.row + 1 < head.keys.len() {
-            (head.slot, head.row) = (Some(slot), head.row + 1);
+            (head.slot, head.start, head.row) = (Some(slot), start_of(head.keys.value(head.row + 1)), head.row + 1);
         } else {
             let rest = PeekMut::pop(head).rest;
             heads.extend(Head::of(rest)?);

@@ -1,19 +1,24 @@
 //! One Parquet file in the making, from rows that are encoded here and row groups that are copied as they are.
 
-use arrow_array::RecordBatch;
-use arrow_schema::{DataType, Field, Fields, Schema, SchemaRef};
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
-use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::{DataType, Field, Fields, Schema};
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::LogicalType;
 use parquet::errors::Result;
 use parquet::file::metadata::{KeyValue, ParquetMetaData};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
-use std::sync::Arc;
 
 use super::verbatim::Fetched;
-use super::{UUID, VARIANT, field_id};
+use super::{Cells, UUID, VARIANT, field_id};
+
+/// Fewer rows say too little about how often a column's values repeat.
+const TELLING_ROWS: usize = 4096;
 
 /// The ids of the columns that have this fact.
 fn ids_of(fact: &str, field: &Field) -> Vec<i64> {
@@ -57,9 +62,20 @@ pub fn parquet_schema(fields: &Fields) -> Result<SchemaDescriptor> {
     annotate(&plain.root_schema_ptr(), &uuids, &variants).map(SchemaDescriptor::new)
 }
 
+/// A dictionary of such values would overflow, or be as large as the column, after every one had been looked up in it.
+fn hardly_repeats(array: &ArrayRef) -> bool {
+    let Some(cells) = Cells::of(array).ok().filter(|cells| cells.len() >= TELLING_ROWS) else { return false };
+    let (mut seen, mut key) = (HashSet::with_hasher(foldhash::fast::RandomState::default()), Vec::new());
+    let is_repeat = |row: &usize| {
+        key.clear();
+        cells.append_key(*row, &mut key);
+        !seen.insert(xxhash_rust::xxh3::xxh3_64(&key))
+    };
+    (0..TELLING_ROWS).filter(is_repeat).nth(TELLING_ROWS / 100).is_none()
+}
+
 pub struct Writer {
     file: SerializedFileWriter<Vec<u8>>,
-    factory: ArrowRowGroupWriterFactory,
     /// Those of the row group that is being encoded, if one is.
     columns: Vec<ArrowColumnWriter>,
     /// A file has page indexes for all of its row groups or for none.
@@ -67,21 +83,26 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(
-        rows: SchemaRef,
-        stored: SchemaDescriptor,
-        properties: WriterProperties,
-        has_page_index: bool,
-    ) -> Result<Self> {
-        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-        let writer = ArrowWriter::try_new_with_options(Vec::new(), rows, options.with_parquet_schema(stored))?;
-        let (file, factory) = writer.into_serialized_writer()?;
-        Ok(Self { file, factory, columns: Vec::new(), has_page_index })
+    pub fn new(stored: SchemaDescriptor, properties: WriterProperties, has_page_index: bool) -> Result<Self> {
+        let file = SerializedFileWriter::new(Vec::new(), stored.root_schema_ptr(), properties.into())?;
+        Ok(Self { file, columns: Vec::new(), has_page_index })
+    }
+
+    /// The first rows decide which columns have dictionaries. The library takes such settings only from a file.
+    fn begin_row_group(&self, first: &RecordBatch) -> Result<Vec<ArrowColumnWriter>> {
+        let mut properties = WriterProperties::clone(self.file.properties()).into_builder();
+        for (field, _) in first.schema_ref().fields().iter().zip(first.columns()).filter(|(_, own)| hardly_repeats(own))
+        {
+            properties = properties.set_column_dictionary_enabled(vec![field.name().clone()].into(), false);
+        }
+        let schema = self.file.schema_descr().root_schema_ptr();
+        let model = SerializedFileWriter::new(std::io::sink(), schema, properties.build().into())?;
+        ArrowRowGroupWriterFactory::new(&model, first.schema()).create_column_writers(0)
     }
 
     pub fn encode(&mut self, batch: &RecordBatch) -> Result<()> {
         if self.columns.is_empty() {
-            self.columns = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+            self.columns = self.begin_row_group(batch)?;
         }
         let mut writers = self.columns.iter_mut();
         for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {

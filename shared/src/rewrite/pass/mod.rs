@@ -260,6 +260,7 @@ impl Rewrite<'_> {
                     Job::new(ctx, table, tools.shape.clone(), group.inputs, tools.filter.clone(), budget.target);
                 (job.layout, job.protection) = (layout.clone().filter(|_| group.merges), protection);
                 (job.touched, job.merges, job.spool) = (touched, group.merges, spool.clone().filter(|_| group.merges));
+                job.sort_bytes = budget.sort_bytes;
                 compute(job.run())
             };
             let (done, error) = wave(&mut groups, budget.workers, deadline, job).await;
