@@ -74,11 +74,14 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="GUARD", help="default: all of tests/mutants.toml")
     parser.add_argument("--seeds", type=int, default=10_000, help="how many to try before a mutant counts as missed")
     parser.add_argument("--release", action="store_true")
+    parser.add_argument("--check", action="store_true", help="only see that each guard is still where the list says")
     options = parser.parse_args()
     if unknown := set(options.names) - set(guards):
         parser.error(f"no such guard: {', '.join(sorted(unknown))}")
 
     copy_source(guards)
+    if options.check:
+        return
     executable = build(options.release)
     caught = {}
     for name in options.names or guards:

@@ -10,9 +10,10 @@ import pytest
 import zstandard
 
 from testbed import traces
-from testbed.aging import NO_LIMIT
+from testbed.aging import NO_HISTORY, NO_LIMIT
 from testbed.erasing import SUBJECTS, ZED, certificates, erase, progress
 from testbed.hive import HiveTable
+from testbed.tables import Delta
 
 LINES = {
     "json": [b'{"who": "bob",  "n": 1.50}\n', json.dumps({"who": ZED.upper()}).encode() + b"\n", b'{"n": 2}'],
@@ -96,3 +97,26 @@ def test_a_broken_row_that_may_hold_others_too_is_left_and_withholds_the_certifi
     file = disk.put(f"{folder(disk)}/rows", body.encode())
     progress(erase(lakesweep), "found")
     assert (disk.get(file), certificates(disk)) == (body.encode(), set())
+
+
+@pytest.mark.parametrize("kind", ["folder", "delta"])
+@pytest.mark.parametrize("rows", [4, 2], ids=["in_another_row_group", "in_no_row"])
+def test_a_categorical_columns_dictionary_keeps_nobody(disk, lakesweep, kind, rows):
+    """Arrow writes all of a column's categories into each row group."""
+    people = pa.table({"who": pa.array(["bob", "cy", "di", ZED]).dictionary_encode()})[:rows]
+    root = folder(disk)
+    body = pa.BufferOutputStream()
+    pq.write_table(people, body, row_group_size=2, compression="none")
+    disk.put(f"{root}/people.parquet", bytes(body.getvalue()), timedelta(days=1))
+    if kind == "delta":
+        table = Delta(disk, pa.schema([("who", pa.string())]), name="raw")
+        file = {"path": "people.parquet", "size": len(disk.get(f"{root}/people.parquet"))}
+        table.commit({"add": file | {"partitionValues": {}, "modificationTime": 0, "dataChange": True}})
+        table.policy(**NO_HISTORY)
+
+    assert progress(erase(lakesweep, values=(ZED,)), "complete")["deleted_rows"] == (rows == 4)
+
+    (stored,) = (disk.get(uri) for uri in disk.sizes(root) if uri.endswith(".parquet") and "_delta_log" not in uri)
+    file = pq.ParquetFile(pa.BufferReader(stored), read_dictionary=["who"])
+    groups = [file.read_row_group(index)["who"].chunk(0) for index in range(file.num_row_groups)]
+    assert {entry for group in groups for entry in group.dictionary.to_pylist()} == {*["bob", "cy", "di"][:rows]}

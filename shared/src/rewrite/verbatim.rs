@@ -22,7 +22,7 @@ use super::calendar::is_early;
 use super::metrics::Floats;
 use super::rows::{Reading, tail_of};
 use super::{Encoding, Input};
-use crate::storage::{ParquetFile, locate};
+use crate::storage::{ParquetFile, locate, may_have_spare_entries};
 use crate::{Error, Result};
 
 /// A merge encodes smaller row groups again, so that they become one of a good size.
@@ -115,7 +115,8 @@ pub async fn find(
     let (footer, groups) = (source.1.file_metadata(), source.1.row_groups());
     let rows = groups.iter().try_fold(0u64, |sum, group| sum.checked_add(u64::try_from(group.num_rows()).ok()?));
     let is_counted = rows == Some(footer.num_rows().unsigned_abs()) && input.rows.is_none_or(|own| Some(own) == rows);
-    if !is_counted || footer.schema_descr().root_schema().get_fields() != schema.root_schema().get_fields() {
+    let is_alike = footer.schema_descr().root_schema().get_fields() == schema.root_schema().get_fields();
+    if !is_counted || !is_alike || may_have_spare_entries(footer) {
         return Ok(Vec::new());
     }
     let fits = |chunk: &ColumnChunkMetaData| {

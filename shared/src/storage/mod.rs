@@ -26,7 +26,7 @@ pub use self::conditional::Conditional;
 pub(crate) use self::drafts::{is_draft, remove_any_drafts, remove_drafts};
 pub use self::location::{Location, file_name};
 pub use self::new_file::{NewFile, Upload};
-pub use self::parquet_file::{ParquetFile, Text};
+pub use self::parquet_file::{ParquetFile, Text, may_have_spare_entries};
 pub use self::past::Past;
 pub use self::protection::Protection;
 pub(crate) use self::s3::S3;

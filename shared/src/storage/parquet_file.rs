@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, FieldRef, Fields, Schema, TimeUnit};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
-use parquet::arrow::ParquetRecordBatchStreamBuilder;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::arrow::{ParquetRecordBatchStreamBuilder, parquet_to_arrow_schema};
 use parquet::basic::{ConvertedType, Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
@@ -63,6 +63,15 @@ fn with_text_as_bytes(footer: ParquetMetaData) -> Result<ParquetMetaData, Parque
         file.column_orders().cloned(),
     );
     Ok(ParquetMetaData::new(file, footer.into_builder().take_row_groups()))
+}
+
+/// Whether dictionaries may have entries that no row uses. Arrow's C++ writer stores the whole of a categorical column's
+/// in each row group, so a person's name outlives their rows there.
+pub fn may_have_spare_entries(footer: &FileMetaData) -> bool {
+    let is_categorical = |field: &&Field| matches!(field.data_type(), DataType::Dictionary(..));
+    let hinted = || parquet_to_arrow_schema(footer.schema_descr(), footer.key_value_metadata());
+    !footer.created_by().is_some_and(|writer| writer.starts_with("parquet-rs"))
+        && hinted().is_ok_and(|schema| schema.flattened_fields().iter().any(is_categorical))
 }
 
 /// `is_int96` answers for each leaf in turn.

@@ -19,7 +19,7 @@ use crate::context::Context;
 use crate::report::{RewriteReport, TableReport};
 use crate::rewrite::ledger::Ledger;
 use crate::rewrite::protection_of;
-use crate::storage::{Location, ParquetFile, Part, Text};
+use crate::storage::{Location, ParquetFile, Part, Text, may_have_spare_entries};
 use crate::sweep::guard::{self, Approved};
 use crate::sweep::journal::Spool;
 use crate::workers::decode;
@@ -31,11 +31,12 @@ pub fn is_wholly_theirs(lookout: &Lookout, at: &Location) -> bool {
     lookout.subject.in_partition(constant).is_some_and(|hit| hit.verdict == Verdict::Certain)
 }
 
-/// The file without people's rows, and how many those were.
-async fn cleaned(ctx: &Context, lookout: &Lookout, at: &Location, bytes: Bytes) -> Result<(Vec<u8>, u64)> {
+/// The file without people's rows, and how many those were. `None` if a new file would hold all that the old one does.
+async fn cleaned(ctx: &Context, lookout: &Lookout, at: &Location, bytes: Bytes) -> Result<Option<(Vec<u8>, u64)>> {
     let (lookout, at) = (lookout.clone(), at.clone());
     if bytes.starts_with(b"PAR1") {
         let file = ParquetFile::in_memory(ctx.storage.clone(), at.clone(), bytes.clone(), Text::AsBytes).await?;
+        let has_spare_entries = may_have_spare_entries(file.metadata().file_metadata());
         let (mut telling, mut going, mut first) = (Telling::new(&lookout, &at, file)?, RoaringTreemap::new(), 0);
         while let Some((columns, rows)) = telling.next().await? {
             telling.finder.rows(&columns, rows, |row, hit| {
@@ -43,7 +44,10 @@ async fn cleaned(ctx: &Context, lookout: &Lookout, at: &Location, bytes: Bytes) 
             })?;
             first += rows as u64;
         }
-        let copy = move || parquet::without(bytes, &going).map(|body| (body, going.len()));
+        if going.is_empty() && !has_spare_entries {
+            return Ok(None);
+        }
+        let copy = move || parquet::without(bytes, &going).map(|body| Some((body, going.len())));
         return decode(move || copy().map_err(|error| Error::unreadable(&at, error))).await;
     }
     decode(move || {
@@ -57,7 +61,7 @@ async fn cleaned(ctx: &Context, lookout: &Lookout, at: &Location, bytes: Bytes) 
             .map(|packing| packing.pack(&kept))
             .transpose()
             .map_err(|error| Error::request("compress", error))?;
-        Ok((body.unwrap_or(kept), rows))
+        Ok((rows > 0).then(|| (body.unwrap_or(kept), rows)))
     })
     .await
 }
@@ -99,10 +103,7 @@ impl InPlace<'_> {
         }
         let Some((bytes, mark)) = self.read(at).await? else { return Ok(()) };
         let size = bytes.len() as u64;
-        let (body, rows) = cleaned(ctx, self.lookout, at, bytes).await?;
-        if rows == 0 {
-            return Ok(());
-        }
+        let Some((body, rows)) = cleaned(ctx, self.lookout, at, bytes).await? else { return Ok(()) };
         let written = body.len() as u64;
         Ledger::count_file(&ctx.state, self.ledger_key, &at.to_string(), rows).await?;
         self.approved.confirm(ctx).await?;

@@ -14,6 +14,8 @@ use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::ColumnDescriptor;
 use roaring::RoaringTreemap;
 
+use crate::storage::may_have_spare_entries;
+
 const BATCH_ROWS: usize = 4096;
 
 /// `first` is the position of the row group's first row.
@@ -64,14 +66,14 @@ pub fn without(bytes: Bytes, going: &RoaringTreemap) -> Result<Vec<u8>> {
     }
     let mut writer =
         SerializedFileWriter::new(Vec::new(), footer.schema_descr().root_schema_ptr(), Arc::new(properties.build()))?;
-    let mut first = 0;
+    let (mut first, may_copy_whole) = (0, !may_have_spare_entries(footer));
     for (index, group) in groups.iter().enumerate() {
         let rows = group.num_rows().unsigned_abs();
         let leaving = going.range_cardinality(first..first + rows);
         if leaving < rows {
             let (source, mut target) = (reader.get_row_group(index)?, writer.next_row_group()?);
             for (position, chunk) in group.columns().iter().enumerate() {
-                if leaving == 0 {
+                if leaving == 0 && may_copy_whole {
                     let (bytes_written, metadata) = (chunk.compressed_size().unsigned_abs(), chunk.clone());
                     let (bloom_filter, column_index, offset_index) = (None, None, None);
                     let whole = ColumnCloseResult {

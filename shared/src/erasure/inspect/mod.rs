@@ -1,5 +1,6 @@
 //! Looks for people in one object. It goes by what the object holds, and by its name only to know a table's own JSON.
 
+mod dictionaries;
 mod finding;
 pub mod json;
 mod lookout;

@@ -8,10 +8,10 @@ use parquet::arrow::async_reader::ParquetRecordBatchStream;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use serde::Deserialize;
 
-use super::{Finding, Lookout, json};
+use super::{Finding, Lookout, dictionaries, json};
 use crate::erasure::finder::Finder;
 use crate::formats::delta::Cell;
-use crate::storage::{Location, ParquetFile, Storage, Text};
+use crate::storage::{Location, ParquetFile, Storage, Text, may_have_spare_entries};
 use crate::{Error, Result};
 
 const FOOTER: u64 = 256 << 10;
@@ -75,7 +75,11 @@ pub async fn inspect(lookout: &Lookout, storage: Arc<dyn Storage>, at: &Location
     for note in file.metadata().file_metadata().key_value_metadata().into_iter().flatten() {
         finding.add(note.value.as_ref().and_then(|text| subject.settle(subject.mentioned_in(text.as_bytes())?)));
     }
+    let (footer, fields) = (file.metadata().clone(), file.schema().fields().clone());
     let mut telling = Telling::new(lookout, at, file)?;
+    if may_have_spare_entries(footer.file_metadata()) {
+        dictionaries::inspect((lookout, &telling.finder), (&*storage, at), (&footer, &fields), &mut finding).await?;
+    }
     while let Some((columns, rows)) = telling.next().await? {
         telling.finder.rows(&columns, rows, |_, hit| finding.add_row(hit))?;
         telling.finder.leftovers(&columns, |hit| finding.add(hit));
