@@ -195,6 +195,19 @@ def test_an_equality_delete_takes_only_equal_rows_that_are_older_than_it(disk, l
     assert (table.masks(), table.ids()) == (0, left)
 
 
+def test_upserts_leave_the_latest_row_of_each_key(disk, lakesweep):
+    table, dice, latest = Iceberg(disk), random.Random(1), {}
+    table.append((99, day(0), "first"))
+    for turn in range(14):
+        ids = dice.sample(range(10), 3)
+        delete_equal(table.table, next(iter(table.data_files().values())), id=ids)
+        table.append(*((id, day(0), f"turn {turn}") for id in ids))
+        latest |= dict.fromkeys(ids, f"turn {turn}")
+    table.policy(compact={})
+    sweep(lakesweep)
+    assert [(row["id"], row["who"]) for row in table.rows("id < 99")] == sorted(latest.items())
+
+
 def test_an_equality_delete_binds_only_its_partition_and_outlives_its_column(disk, lakesweep):
     table = Iceberg(disk, partition="day")
     (file,) = table.append((1, day(0), "a"), (2, day(0), "b"))

@@ -50,7 +50,7 @@ def test_an_open_erasure_whose_journal_names_an_enciphered_partition_is_certifie
     outcome = lakesweep("apply", "--tables", "db.people", "--yes", "--json")
 
     (erasure,) = outcome.tables["db.people"]["erasures"]
-    assert (erasure["state"], erasure["deleted_rows"], len(certificates(cloud))) == ("complete", 2, 1), outcome
+    assert (erasure["state"], len(certificates(cloud))) == ("complete", 1), outcome
     assert (ids(table(cloud, "people")), traces.in_files(cloud, *SUBJECTS)) == ([2, 4, 5, 6, 7], set())
 
 

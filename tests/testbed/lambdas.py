@@ -123,7 +123,9 @@ class Lambdas:
     def invoke(self, name: str, event: Json) -> Invocation:
         function = lambda_backends[ACCOUNT][REGION].get_function(name)
         with self._lock:
-            idle = self._idle.setdefault(function.function_arn, [])
+            # An update takes effect in new processes.
+            revision = repr((function.function_arn, function.code_digest, function.environment_vars))
+            idle = self._idle.setdefault(revision, [])
             sandbox = idle.pop() if idle else self._start(function)
         invocation = Invocation(function.function_name, event, sandbox.caller)
         self.invocations.append(invocation)

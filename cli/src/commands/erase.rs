@@ -132,8 +132,9 @@ pub async fn run(args: Args) -> Result<Answer> {
 }
 
 async fn asked(args: &Args, file: &str) -> Result<Asked> {
-    let sheet = read_identifiers(&super::read_file("values file", file).await?, &args.column, args.allow_placeholders)
-        .map_err(|why| Error::Usage(format!("{file}: {why}")))?;
+    let sheet =
+        read_identifiers(&super::read_file("values file", file, 64).await?, &args.column, args.allow_placeholders)
+            .map_err(|why| Error::Usage(format!("{file}: {why}")))?;
     Ok(Asked {
         selection: Selection(args.tables.clone()),
         columns: args.column.clone(),

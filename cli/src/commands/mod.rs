@@ -39,9 +39,16 @@ pub async fn state(place: &Place) -> Result<State> {
     Ok(State::new(root, Arc::new(AnyStorage::default())))
 }
 
+/// That holds some two million files.
+pub const LARGEST_PLAN_MIB: u64 = 256;
+
 /// A local file or an S3 object that the user has named. `what` is what messages call it.
-pub async fn read_file(what: &str, file: &str) -> Result<Vec<u8>> {
+pub async fn read_file(what: &str, file: &str, most_mib: u64) -> Result<Vec<u8>> {
     let at = Location::resolve(file, Some(Path::new("."))).map_err(Error::Usage)?;
-    let bytes = AnyStorage::default().get(&at, None).await.map_err(|error| Error::Usage(error.to_string()))?;
+    let storage = AnyStorage::default();
+    if storage.size(&at).await.is_ok_and(|size| size > Some(most_mib << 20)) {
+        return Err(Error::Usage(format!("the {what} {file} may be {most_mib} MiB at most")));
+    }
+    let bytes = storage.get(&at, None).await.map_err(|error| Error::Usage(error.to_string()))?;
     Ok(bytes.ok_or_else(|| Error::Usage(format!("the {what} {file} does not exist")))?.into())
 }

@@ -17,7 +17,7 @@ pub async fn run(args: Start) -> Result<Answer> {
     let mut plan = None;
     if let Some(file) = &args.plan {
         let state = super::state(&args.place).await?;
-        let saved = Plan::parse(&super::read_file("plan", file).await?, file, &state)?;
+        let saved = Plan::parse(&super::read_file("plan", file, super::LARGEST_PLAN_MIB).await?, file, &state)?;
         saved.save(&state).await?;
         plan = Some(saved.id);
     }

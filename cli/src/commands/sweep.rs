@@ -73,7 +73,8 @@ pub async fn apply(args: Apply) -> Result<Answer> {
     let mut ctx = local::context(super::policy(&args.scope.file.policy).await?).await?;
     if let Some(file) = &args.plan {
         ctx = erasure::attach(ctx).await?;
-        let plan = review::Plan::parse(&super::read_file("plan", file).await?, file, &ctx.state)?;
+        let plan =
+            review::Plan::parse(&super::read_file("plan", file, super::LARGEST_PLAN_MIB).await?, file, &ctx.state)?;
         ctx = ctx.under(Review::Follow(plan.into()));
     }
     let mut options = Options {

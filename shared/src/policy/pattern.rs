@@ -2,23 +2,32 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::OnceLock;
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{Glob, GlobBuilder, GlobMatcher};
 use serde::Deserialize;
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+/// Twice S3's longest key.
+const LONGEST: usize = 2048;
+
+fn check_length(text: &str) -> Result<(), String> {
+    if text.len() > LONGEST { Err(format!("a name or wildcard may have {LONGEST} bytes at most")) } else { Ok(()) }
+}
 
 /// A name or a wildcard. `*` crosses dots and slashes. Table names match in any case, as they do in SQL; paths do not.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Pattern {
     text: String,
-    glob: GlobMatcher,
+    glob: Glob,
+    /// It takes kilobytes, so it is made only when it is needed.
+    matcher: OnceLock<Box<GlobMatcher>>,
 }
 
 impl Pattern {
     pub fn matches(&self, name: &str) -> bool {
-        self.text == name || self.glob.is_match(name)
+        self.text == name || self.matcher.get_or_init(|| self.glob.compile_matcher().into()).is_match(name)
     }
 
     pub fn is_path(&self) -> bool {
@@ -47,6 +56,7 @@ impl FromStr for Pattern {
 
     fn from_str(typed: &str) -> Result<Self, String> {
         let text = typed.trim().trim_end_matches('/');
+        check_length(text)?;
         if text.is_empty() {
             return Err("a name is empty".to_owned());
         }
@@ -55,7 +65,7 @@ impl FromStr for Pattern {
         let text = &if relative { format!("*/{}", text.trim_start_matches("./")) } else { text.to_owned() };
         let glob = GlobBuilder::new(text).case_insensitive(!text.contains('/')).backslash_escape(false).build();
         let glob = glob.map_err(|error| format!("`{typed}` is not a valid wildcard: {}", error.kind()))?;
-        Ok(Self { text: text.clone(), glob: glob.compile_matcher() })
+        Ok(Self { text: text.clone(), glob, matcher: OnceLock::new() })
     }
 }
 
@@ -88,11 +98,12 @@ impl TryFrom<String> for FileGlob {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
+        check_length(&text)?;
         if text.contains('/') || text.trim().is_empty() {
             return Err(format!("`{text}` cannot match a file's name; write it like \"*.parquet\""));
         }
-        let glob = globset::Glob::new(text.trim())
-            .map_err(|error| format!("`{text}` is not a valid wildcard: {}", error.kind()))?;
+        let glob =
+            Glob::new(text.trim()).map_err(|error| format!("`{text}` is not a valid wildcard: {}", error.kind()))?;
         Ok(Self(glob.compile_matcher()))
     }
 }

@@ -75,7 +75,7 @@ impl Feed {
                     let first = file.read - rows as u64;
                     let matching = self.filter.as_ref().map(|filter| filter.matches(&columns, rows)).transpose()?;
                     return Ok(Some(Batch {
-                        visible: sieve.visible(&columns, first, rows)?,
+                        visible: sieve.visible(&self.loaded, &columns, first, rows)?,
                         matching: matching.unwrap_or_else(|| BooleanBuffer::new_unset(rows)),
                         from: Place { input: self.done, row: first },
                         row_group: file.row_group,

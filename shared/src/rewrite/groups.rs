@@ -11,7 +11,7 @@ const GROUP_BYTES: u64 = 512 << 20;
 const GROUP_FILES: usize = 1000;
 /// Deletes are worth folding into a file when they hide this share of its rows, or lie in this many files.
 const DELETED_SHARE: f64 = 0.2;
-const MANY_DELETE_FILES: usize = 10;
+pub const MANY_DELETE_FILES: usize = 10;
 /// A file of some size is rewritten only along with new bytes of at least this share of its own. Each byte is then
 /// written a few times in all, however many small commits there are.
 const GROWTH: f64 = 0.25;

@@ -1,6 +1,7 @@
 //! What hides rows of a data file: deletion vectors, position deletes and equality deletes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
@@ -8,8 +9,9 @@ use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use arrow_schema::{DataType, Fields};
 use roaring::RoaringTreemap;
 
+use super::deleted_keys::Keys;
 use super::rows::Reading;
-use super::{ALIASES, Cells, Input, Scalar, Shape, field, field_id, with_fact};
+use super::{ALIASES, Cells, Input, Scalar, Shape, field, with_fact};
 use crate::storage::{Storage, locate};
 use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
@@ -39,6 +41,7 @@ pub enum Mask {
         size: u64,
         rows: u64,
         ids: Vec<i64>,
+        sequence: i64,
     },
 }
 
@@ -108,22 +111,6 @@ pub async fn referenced_files(storage: Arc<dyn Storage>, uri: &str, size: u64, r
     Ok(positions(storage, uri, size, rows).await?.into_keys().collect())
 }
 
-struct Keys {
-    paths: Vec<Vec<usize>>,
-    deleted: HashSet<Vec<u8>, foldhash::fast::RandomState>,
-}
-
-fn for_each_key(columns: &[ArrayRef], paths: &[Vec<usize>], mut visit: impl FnMut(usize, &[u8])) -> Result<()> {
-    let cells = paths.iter().map(|path| Cells::at(columns, path)).collect::<Result<Vec<_>>>()?;
-    let mut key = Vec::new();
-    for row in 0..cells.first().map_or(0, Cells::len) {
-        key.clear();
-        cells.iter().for_each(|cells| cells.append_key(row, &mut key));
-        visit(row, &key);
-    }
-    Ok(())
-}
-
 fn key_paths(shape: &Shape, ids: &[i64]) -> Result<Vec<Vec<usize>>> {
     let paths =
         ids.iter().map(|id| shape.path_of_id(*id)).collect::<Option<Vec<_>>>().filter(|paths| !paths.is_empty());
@@ -133,9 +120,11 @@ fn key_paths(shape: &Shape, ids: &[i64]) -> Result<Vec<Vec<usize>>> {
 
 /// The columns that a file's masks look at.
 pub fn columns_for(shape: &Shape, input: &Input) -> Result<Vec<usize>> {
-    let mut columns = Vec::new();
+    let (mut columns, mut seen) = (Vec::new(), HashSet::new());
     for mask in &input.masks {
-        if let Mask::Equality { ids, .. } = &**mask {
+        if let Mask::Equality { ids, .. } = &**mask
+            && seen.insert(ids)
+        {
             columns.extend(key_paths(shape, ids)?.iter().map(|path| path[0]));
         }
     }
@@ -146,13 +135,17 @@ pub fn columns_for(shape: &Shape, input: &Input) -> Result<Vec<usize>> {
 #[derive(Default)]
 pub struct Loaded {
     positions: HashMap<String, ByFile>,
-    keys: HashMap<String, Arc<Keys>>,
+    /// The equality deletes of this partition alone, by the ids of the columns that they compare.
+    partition: u128,
+    keys: BTreeMap<Vec<i64>, Keys>,
+    key_files: HashSet<(String, i64)>,
 }
 
 /// All the masks of one file.
 pub struct Sieve {
     positions: RoaringTreemap,
-    keys: Vec<Arc<Keys>>,
+    /// For each set of compared columns, the sequence number from which deletes apply to the file.
+    since: BTreeMap<Vec<i64>, i64>,
 }
 
 impl Loaded {
@@ -189,37 +182,31 @@ impl Loaded {
     }
 
     pub async fn sieve(&mut self, reading: &Reading, input: &Input) -> Result<Sieve> {
-        let (positions, mut keys) = (self.positions(&reading.storage, &input.uri, &input.masks).await?, Vec::new());
+        if std::mem::replace(&mut self.partition, input.partition) != input.partition {
+            (self.keys, self.key_files) = Default::default();
+        }
+        let (positions, mut since) =
+            (self.positions(&reading.storage, &input.uri, &input.masks).await?, BTreeMap::new());
         for mask in &input.masks {
-            let Mask::Equality { uri, size, rows, ids } = &**mask else { continue };
-            if !self.keys.contains_key(uri) {
-                let file = Input { uri: uri.clone(), size: *size, rows: Some(*rows), ..Input::default() };
-                self.keys.insert(uri.clone(), Arc::new(Keys::read(reading, file, ids).await?));
+            let Mask::Equality { uri, size, rows, ids, sequence } = &**mask else { continue };
+            since.entry(ids.clone()).and_modify(|first| *first = *sequence.min(first)).or_insert(*sequence);
+            if !self.key_files.insert((uri.clone(), *sequence)) {
+                continue;
             }
-            keys.push(self.keys[uri].clone());
+            let keys = match self.keys.entry(ids.clone()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(Keys::new(key_paths(&reading.shape, ids)?)),
+            };
+            let file = Input { uri: uri.clone(), size: *size, rows: Some(*rows), ..Input::default() };
+            keys.read(reading, file, *sequence).await?;
         }
-        Ok(Sieve { positions, keys })
-    }
-}
-
-impl Keys {
-    async fn read(reading: &Reading, file: Input, ids: &[i64]) -> Result<Self> {
-        let paths = key_paths(&reading.shape, ids)?;
-        let only: Vec<_> = paths.iter().map(|path| path[0]).collect();
-        let must_have = only.iter().filter_map(|column| field_id(&reading.shape.fields[*column])).collect();
-        let mut file =
-            Reading { only: Some(only), ..reading.clone() }.open(Arc::new(Input { must_have, ..file })).await?;
-        let mut deleted = HashSet::default();
-        while let Some(columns) = file.next().await? {
-            for_each_key(&columns, &paths, |_, key| deleted.extend([key.to_vec()]))?;
-        }
-        Ok(Self { paths, deleted })
+        Ok(Sieve { positions, since })
     }
 }
 
 impl Sieve {
     /// Which of `rows` rows, the first at the position `first`, readers see.
-    pub fn visible(&self, columns: &[ArrayRef], first: u64, rows: usize) -> Result<BooleanBuffer> {
+    pub fn visible(&self, loaded: &Loaded, columns: &[ArrayRef], first: u64, rows: usize) -> Result<BooleanBuffer> {
         let mut visible = BooleanBufferBuilder::new(rows);
         visible.append_n(rows, true);
         let mut hidden = self.positions.iter();
@@ -227,12 +214,8 @@ impl Sieve {
         for row in hidden.map(|row| row - first).take_while(|row| *row < rows as u64) {
             visible.set_bit(row as usize, false);
         }
-        for keys in &self.keys {
-            for_each_key(columns, &keys.paths, |row, key| {
-                if keys.deleted.contains(key) {
-                    visible.set_bit(row, false)
-                }
-            })?;
+        for (ids, since) in &self.since {
+            loaded.keys[ids].for_each_deleted(columns, *since, |row| visible.set_bit(row, false))?;
         }
         Ok(visible.finish())
     }

@@ -8,6 +8,7 @@ mod cells;
 mod conform;
 mod curve;
 mod delete_files;
+mod deleted_keys;
 mod encoding;
 mod feed;
 mod filter;

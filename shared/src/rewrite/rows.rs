@@ -12,6 +12,7 @@ use futures::StreamExt;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::async_reader::ParquetRecordBatchStream;
 use parquet::basic::Type;
+use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::calendar::{Calendar, has_early_time};
 use super::conform::{absent, conform, from_partition};
@@ -112,7 +113,12 @@ impl Reading {
             (0..schema.num_columns()).filter(is_int96).map(|leaf| schema.get_column_root_idx(leaf)).collect();
         let calendars = roots.iter().map(|root| Calendar::of(footer, int96.contains(root))).collect();
         let projection = ProjectionMask::roots(builder.parquet_schema(), roots);
-        let raw: u64 = builder.metadata().row_groups().iter().map(|group| group.total_byte_size().unsigned_abs()).sum();
+        // A long text that repeats is stored once, and is then in memory for each of its rows.
+        let in_memory = |chunk: &ColumnChunkMetaData| {
+            chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)).unsigned_abs()
+        };
+        let chunks = builder.metadata().row_groups().iter().flat_map(|group| group.columns());
+        let raw = chunks.map(in_memory).fold(0, u64::saturating_add);
         let rows = (self.batch_bytes / (raw / total.max(1)).max(1)).clamp(1, MOST_ROWS);
         let (mut due, mut first) = (VecDeque::new(), 0u64);
         for (position, group) in builder.metadata().row_groups().iter().enumerate() {

@@ -100,7 +100,9 @@ impl Sorter {
         let mut columns = take_arrays(&columns, &order, None).map_err(failed)?;
         columns.iter_mut().for_each(|column| column.shrink_to_fit());
         let bytes: usize = columns.iter().map(|column| column.get_array_memory_size()).sum();
-        self.rows_per_batch = self.rows_per_batch.min((BATCH_BYTES / bytes.div_ceil(rows)).max(1));
+        // Little room means small files, and a file can end only between batches.
+        let batch_bytes = BATCH_BYTES.min(self.room / 128);
+        self.rows_per_batch = self.rows_per_batch.min((batch_bytes / bytes.div_ceil(rows)).max(1));
         (self.bytes, self.rows) = (self.bytes + bytes + rows * size_of::<Entry>(), self.rows + rows as u64);
         self.batches.push(columns);
         if self.bytes > self.room { self.spill() } else { Ok(()) }

@@ -7,6 +7,7 @@ mod location;
 mod new_file;
 mod pace;
 mod parquet_file;
+mod parquet_footer;
 mod past;
 mod protection;
 mod s3;

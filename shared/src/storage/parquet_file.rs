@@ -15,7 +15,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::{SchemaDescriptor, Type as Node, TypePtr};
 
-use super::{Location, Storage};
+use super::{Location, Storage, parquet_footer};
 use crate::{Error, Result};
 
 /// The end of a file, which holds its footer and, if the file is small, all of it.
@@ -113,6 +113,7 @@ impl ParquetFile {
         tail_bytes: u64,
     ) -> Result<(Self, ParquetMetaData)> {
         let mut file = Self::at(storage, at, size, tail_bytes).await?;
+        file.check_footer().await?;
         let reader = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
         let footer =
             reader.load_and_finish(&mut file, size).await.map_err(|error| Error::of_parquet(&file.at, error))?;
@@ -138,7 +139,22 @@ impl ParquetFile {
         Self { storage, at, size: bytes.len() as u64, tail: bytes }.read_footer(text).await
     }
 
-    async fn read_footer(self, text: Text) -> Result<ParquetRecordBatchStreamBuilder<Self>> {
+    /// The tail then holds all of the footer. The library says what is wrong with a file that has none.
+    async fn check_footer(&mut self) -> Result<()> {
+        let length = self.tail.strip_suffix(b"PAR1").and_then(<[u8]>::last_chunk).copied().map(u32::from_le_bytes);
+        let Some(length) = length.map(|own| u64::from(own) + 8).filter(|own| *own <= self.size) else { return Ok(()) };
+        if length > self.tail.len() as u64 {
+            let longer = self.fetch(self.size - length..self.size).await;
+            self.tail = longer.map_err(|error| Error::of_parquet(&self.at, error))?;
+        }
+        if !parquet_footer::is_sound(&self.tail[self.tail.len() - length as usize..]) {
+            return Err(Error::unreadable(&self.at, "its footer is damaged, or nested more than 100 deep"));
+        }
+        Ok(())
+    }
+
+    async fn read_footer(mut self, text: Text) -> Result<ParquetRecordBatchStreamBuilder<Self>> {
+        self.check_footer().await?;
         let (at, size, mut file) = (self.at.clone(), self.size, self);
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let footer = ParquetMetaDataReader::new().load_and_finish(&mut file, size).await;

@@ -210,7 +210,9 @@ impl Comparison {
 
     /// Takes in the visible rows that `counts` picks by whether they are aged. `false` if there is no room for them.
     async fn scan(&mut self, files: &[Arc<Input>], side: Side, counts: impl Fn(bool) -> bool) -> Result<bool> {
-        let mut feed = Feed::new(self.reading.clone(), files.to_vec(), self.aged.clone());
+        let mut files = files.to_vec();
+        files.sort_by_key(|file| file.partition);
+        let mut feed = Feed::new(self.reading.clone(), files, self.aged.clone());
         let mut key = Vec::new();
         while let Some(Batch { columns, visible, matching, .. }) = feed.next().await? {
             for (index, probe) in (0u16..).zip(&mut self.probes) {

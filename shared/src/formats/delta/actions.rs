@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::metrics::check_whole;
 use super::skim::without_statistics;
 use crate::rewrite::Mask;
 use crate::storage::Location;
@@ -183,6 +184,7 @@ struct CommitInfo {
     operation: Option<Value>,
     timestamp: Option<Value>,
     in_commit_timestamp: Option<Value>,
+    operation_metrics: Option<Value>,
 }
 
 /// A line of a commit, or a row of a checkpoint. `A` is how much is read of an `add`.
@@ -243,12 +245,12 @@ pub fn lines<A: DeserializeOwned>(bytes: &[u8]) -> impl Iterator<Item = Result<A
 
 impl<A: Detail> Commit<A> {
     pub fn parse(bytes: &[u8], modified_ms: i64) -> Result<Self, String> {
-        let skimmed = (!A::STATISTICS).then(|| Self::parse_all(&without_statistics(bytes), modified_ms));
+        let skimmed = (!A::STATISTICS).then(|| Self::parse_all(&without_statistics(bytes), bytes, modified_ms));
         // An error names its place in the file as it is stored.
-        skimmed.and_then(Result::ok).map_or_else(|| Self::parse_all(bytes, modified_ms), Ok)
+        skimmed.and_then(Result::ok).map_or_else(|| Self::parse_all(bytes, bytes, modified_ms), Ok)
     }
 
-    fn parse_all(bytes: &[u8], modified_ms: i64) -> Result<Self, String> {
+    fn parse_all(bytes: &[u8], stored: &[u8], modified_ms: i64) -> Result<Self, String> {
         if bytes.trim_ascii().is_empty() {
             return Err("it is empty, or still being written".to_owned());
         }
@@ -264,6 +266,7 @@ impl<A: Detail> Commit<A> {
             domains: Vec::new(),
             time_ms: modified_ms,
         };
+        let mut metrics = None;
         for action in lines(bytes) {
             let action = action?;
             commit.adds.extend(action.add);
@@ -274,11 +277,14 @@ impl<A: Detail> Commit<A> {
             commit.domains.extend(action.domain_metadata);
             if let Some(info) = action.commit_info {
                 commit.operation = info.operation.as_ref().and_then(Value::as_str).map(str::to_owned);
+                metrics = info.operation_metrics;
                 commit.in_commit_ms = info.in_commit_timestamp.and_then(|time| time.as_i64());
                 commit.time_ms =
                     commit.in_commit_ms.or(info.timestamp.and_then(|time| time.as_i64())).unwrap_or(modified_ms);
             }
         }
+        let (operation, files) = (commit.operation.as_deref(), commit.adds.len() + commit.changes.len());
+        metrics.map_or(Ok(()), |metrics| check_whole(operation, &metrics, files as u64, stored))?;
         Ok(commit)
     }
 }

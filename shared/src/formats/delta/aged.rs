@@ -84,7 +84,7 @@ pub async fn drop_aged(
                 label: Some(record.label()),
                 operation: "DELETE",
                 parameters: json!({"predicate": "[]", "lakesweepCutoff": question.cutoff.instant.to_string()}),
-                actions: &|attempt| plan.old.iter().map(|add| add.removal(true, attempt.time_ms)).collect(),
+                actions: &|attempt, emit| plan.old.iter().for_each(|add| emit(add.removal(true, attempt.time_ms))),
                 conflicts: &|commit| {
                     commit.names_any(|path, vector| Ok(plan.identities.contains(&table.identity(path, vector)?)))
                 },

@@ -95,7 +95,9 @@ impl Checkpoint {
         let piece = |part: &LogFile| Piece { file: root.join(&part.key), modified_ms: part.modified_ms, group: 0 };
         let (mut protocol, mut metadata, mut sidecars) = (None, None, Vec::new());
         for part in self.parts.iter().map(piece) {
+            let mut has_files = false;
             let mut visit = |action: Action<File>| {
+                has_files |= action.add.is_some() || action.remove.is_some() || action.sidecar.is_some();
                 protocol = action.protocol.or(protocol.take());
                 metadata = action.meta_data.or(metadata.take());
                 if let Some(sidecar) = action.sidecar {
@@ -107,6 +109,10 @@ impl Checkpoint {
                 Ok(())
             };
             part.read_all(storage, &["protocol", "metaData", "sidecar.path"], &mut visit).await?;
+            // JSON that is cut at the end of a line is still valid. Spark names a sidecar even for an empty table.
+            if part.file.name().ends_with(".json") && !has_files && self.version > 0 {
+                return Err(Error::unreadable(&part.file, "it names no file and no sidecar, so it may be cut short"));
+            }
         }
         let (protocol, metadata) = protocol.zip(metadata).ok_or_else(|| {
             Error::unreadable(

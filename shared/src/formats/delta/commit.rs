@@ -19,6 +19,8 @@ use crate::{Error, Result, clock};
 /// Losing to a commit that does not concern us needs no new plan, so many of those are borne.
 const SENDS: usize = 50;
 
+pub type Emit<'a> = &'a mut dyn FnMut((&'static str, Value));
+
 /// What a commit's actions may depend on. It changes each time that another writer comes first.
 #[derive(Clone, Copy)]
 pub(super) struct Attempt {
@@ -31,8 +33,8 @@ pub(super) struct Attempt {
 pub(super) struct Change<'a> {
     pub operation: &'static str,
     pub parameters: Value,
-    /// The actions, each with its name.
-    pub actions: &'a (dyn Fn(Attempt) -> Vec<(&'static str, Value)> + Sync),
+    /// Gives each action with its name. They are many times larger as values than as text, so none is kept.
+    pub actions: &'a (dyn Fn(Attempt, Emit) + Sync),
     /// Whether what another writer's commit does to files spoils ours.
     pub conflicts: &'a (dyn Fn(&Commit<Add>) -> Result<bool> + Sync),
     /// What an undo will know the commit by.
@@ -112,7 +114,7 @@ impl DeltaTable {
         let change = Change {
             operation: "SET TBLPROPERTIES",
             parameters: json!({"properties": json!({key: value}).to_string()}),
-            actions: &|_| vec![("metaData", metadata.clone())],
+            actions: &|_, emit| emit(("metaData", metadata.clone())),
             conflicts: &|_| Ok(false),
             label: None,
         };
@@ -157,8 +159,10 @@ impl Change<'_> {
             action.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
             format!("{}\n", json!({name: action}))
         };
-        let actions = (self.actions)(Attempt { time_ms: time, version: read_version + 1, row_watermark });
-        [("commitInfo", info)].into_iter().chain(actions).map(line).collect::<String>().into()
+        let mut text = line(("commitInfo", info));
+        let attempt = Attempt { time_ms: time, version: read_version + 1, row_watermark };
+        (self.actions)(attempt, &mut |action| text.push_str(&line(action)));
+        text.into()
     }
 }
 

@@ -66,7 +66,7 @@ impl DeltaTable {
         let change = Change {
             operation: "CHECKPOINT",
             parameters: json!({}),
-            actions: &|_| Vec::new(),
+            actions: &|_, _| {},
             conflicts: &|_| Ok(false),
             label: None,
         };

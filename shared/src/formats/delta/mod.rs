@@ -16,6 +16,7 @@ mod history;
 pub mod holdings;
 mod live;
 mod log;
+mod metrics;
 mod quiet;
 mod references;
 mod removed;

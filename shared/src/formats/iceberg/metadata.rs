@@ -18,6 +18,7 @@ pub const MAIN: &str = "main";
 pub const METADATA_PATH: &str = "write.metadata.path";
 pub const DATA_PATHS: [&str; 3] = ["write.data.path", "write.object-storage.path", "write.folder-storage.path"];
 const LARGEST_METADATA: u64 = 1 << 30;
+const BEST_DEFLATE_RATIO: u64 = 1032;
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -168,11 +169,15 @@ pub fn inflate(bytes: &[u8]) -> Result<Cow<'_, [u8]>, String> {
     if !bytes.starts_with(&[0x1f, 0x8b]) {
         return Ok(bytes.into());
     }
-    let mut json = Vec::new();
-    MultiGzDecoder::new(bytes).take(LARGEST_METADATA).read_to_end(&mut json).map_err(|error| error.to_string())?;
-    if json.len() as u64 == LARGEST_METADATA {
+    let unpacked = || MultiGzDecoder::new(bytes).take(LARGEST_METADATA);
+    // One that could pass the limit is measured first, which takes no memory.
+    if bytes.len() as u64 > LARGEST_METADATA / BEST_DEFLATE_RATIO
+        && std::io::copy(&mut unpacked(), &mut std::io::sink()).is_ok_and(|size| size == LARGEST_METADATA)
+    {
         return Err("it unpacks to more than 1 GiB".to_owned());
     }
+    let mut json = Vec::new();
+    unpacked().read_to_end(&mut json).map_err(|error| error.to_string())?;
     Ok(json.into())
 }
 

@@ -12,7 +12,7 @@ use crate::clock::{Deadline, Step};
 use crate::context::Context;
 use crate::dating::Dated;
 use crate::policy::Age;
-use crate::rewrite::groups::{Candidate, Group, Packing, hides_much};
+use crate::rewrite::groups::{Candidate, Group, MANY_DELETE_FILES, Packing, hides_much};
 use crate::rewrite::job::Probe;
 use crate::rewrite::verbatim::Touched;
 use crate::rewrite::{Input, Job, Mask, Rewritable};
@@ -22,8 +22,8 @@ use crate::workers::{compute, cores};
 const PARALLEL_LOOKS: usize = 32;
 
 /// A new mask changes what a probe finds.
-fn probe_id(input: &Input) -> u64 {
-    id(&format!("{} {:?}", input.uri, input.masks))
+fn masks_id(input: &Input) -> u64 {
+    id(&format!("{:?}", input.masks))
 }
 
 /// How a data file is protected. Its tags are always asked for, since S3 hides them from those who may not read them.
@@ -40,7 +40,11 @@ pub async fn protection_of(ctx: &Context, at: &Location) -> Result<Protection> {
 
 impl Rewrite<'_> {
     pub(super) fn found(&self, input: &Input) -> Option<Probe> {
-        self.progress.probes.get(&probe_id(input)).copied()
+        self.progress
+            .probed
+            .get(&id(&input.uri))
+            .filter(|(masks, _)| *masks == masks_id(input))
+            .map(|(_, probe)| *probe)
     }
 
     /// A file that has not been probed has no row that the goal wants gone. One that an erasure has doomed may hold
@@ -122,7 +126,7 @@ impl Rewrite<'_> {
         {
             match result {
                 Err(error) if error.is_offline() => drop(self.progress.unreadable.insert(id(&input.uri))),
-                result => drop(self.progress.probes.insert(probe_id(&input), result?)),
+                result => drop(self.progress.probed.insert(id(&input.uri), (masks_id(&input), result?))),
             }
         }
         Ok(if due.is_empty() { Step::Done(()) } else { Step::Continue })
@@ -144,7 +148,10 @@ impl Rewrite<'_> {
     /// Whether only reading the file can tell if deletes hide much of it. A vector's count is exact.
     pub(super) fn may_be_mostly_hidden(input: &Input) -> bool {
         let is_exact = |mask: &Arc<Mask>| matches!(**mask, Mask::Vector { .. } | Mask::Inline { .. });
-        input.flaw.is_none() && !input.masks.iter().all(is_exact) && hides_much(input, most_hidden(input))
+        input.flaw.is_none()
+            && input.masks.len() < MANY_DELETE_FILES
+            && !input.masks.iter().all(is_exact)
+            && hides_much(input, most_hidden(input))
     }
 
     fn candidate(&self, input: &Arc<Input>, has_window: bool) -> Candidate {

@@ -62,12 +62,13 @@ impl Rewrite<'_> {
 
     pub(super) fn count(&mut self, inputs: &[Arc<Input>], deleted_rows: u64) {
         let mut done = RewriteReport { deleted_rows, ..RewriteReport::default() };
+        let mut shared = std::collections::HashSet::<_, foldhash::fast::RandomState>::default();
         for input in inputs {
             if !self.progress.written.contains(&id(&input.uri)) {
                 (done.rewritten_files, done.rewritten_bytes) =
                     (done.rewritten_files + 1, done.rewritten_bytes + input.size);
             }
-            for mask in &input.masks {
+            for mask in input.masks.iter().filter(|mask| shared.insert(Arc::as_ptr(mask))) {
                 let owner = mask.uri().unwrap_or(&input.uri);
                 done.folded_delete_files += u64::from(self.progress.folded.insert(id(&format!("{owner} {mask:?}"))));
             }

@@ -61,7 +61,7 @@ pub struct Goal {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Progress {
-    probes: HashMap<u64, Probe>,
+    probed: HashMap<u64, (u64, Probe)>,
     /// For each file that has been looked at, a position among the protections.
     looks: HashMap<u64, usize>,
     protections: IndexSet<Protection>,

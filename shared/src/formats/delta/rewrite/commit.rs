@@ -10,7 +10,7 @@ use super::{CLUSTERING_PROVIDER, DeltaRewrite, ORDER_TAG, shape};
 use crate::context::Context;
 use crate::dating::Dated;
 use crate::formats::delta::actions::{Add, Commit, ROW_TRACKING};
-use crate::formats::delta::commit::{Attempt, Change};
+use crate::formats::delta::commit::{Attempt, Change, Emit};
 use crate::rewrite::{LayoutOrigin, Output, Purpose, Replacement};
 use crate::sweep::drops::Origin;
 use crate::sweep::guard::Approved;
@@ -83,7 +83,7 @@ impl DeltaRewrite {
             inputs.extend(own);
         }
 
-        let actions = |attempt: Attempt| {
+        let actions = |attempt: Attempt, emit: Emit| {
             let mut actions: Vec<_> =
                 inputs.iter().filter(|_| !undoes).map(|add| add.removal(data_change, attempt.time_ms)).collect();
             let first = watermark.map(|own| own.max(attempt.row_watermark.unwrap_or(own)));
@@ -103,7 +103,7 @@ impl DeltaRewrite {
                 .into_iter()
                 .chain(changes.iter().cloned())
                 .chain((highest != first).then_some(("domainMetadata", domain)))
-                .collect()
+                .for_each(emit);
         };
         let paths = inputs.iter().map(|add| self.table.identity(&add.path, None)).collect::<Result<HashSet<_>>>()?;
         let (operation, parameters) = match (undoes, data_change) {

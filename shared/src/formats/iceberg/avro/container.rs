@@ -15,6 +15,8 @@ const SYNC_BYTES: usize = 16;
 /// Java's writers end a block with the record that passes 64,000 bytes.
 const USUAL_BLOCK: usize = 96 << 10;
 const LARGEST_BLOCK: usize = 512 << 20;
+/// Writers aim at manifests of 8 MB, which hold a hundred thousand files or fewer.
+const MOST_RECORDS: i64 = 5_000_000;
 const CUT_SHORT: &str = "it is cut short or damaged";
 const TOO_LARGE: &str = "a block of it unpacks to more than 512 MiB";
 
@@ -94,10 +96,19 @@ impl<'a> Reader<'a> {
 
     /// Checks that every block is whole, without unpacking any.
     pub fn check_blocks(&self) -> Result<()> {
-        self.for_each_block(|_, _| Ok(()))
+        let mut records = 0i64;
+        self.for_each_block(|count, _| {
+            records = records.saturating_add(count.max(0));
+            if records > MOST_RECORDS {
+                Err("it is damaged, or has more than 5 million entries".into())
+            } else {
+                Ok(())
+            }
+        })
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(Datum) -> Result<()>) -> Result<()> {
+        self.check_blocks()?;
         let mut buffer = Vec::new();
         self.for_each_block(|count, packed| {
             let mut records = self.unpack(packed, &mut buffer)?;

@@ -45,6 +45,13 @@ impl Type {
         Parser::default().parse(schema, 0)
     }
 
+    fn takes_no_bytes(&self) -> bool {
+        match self {
+            Self::Record(fields) => fields.iter().all(|field| field.kind.takes_no_bytes()),
+            other => matches!(other, Self::Null | Self::Fixed(0)),
+        }
+    }
+
     fn count(&self) -> usize {
         1 + match self {
             Self::Record(fields) => fields.iter().map(|field| field.kind.count()).sum(),
@@ -93,7 +100,11 @@ impl Parser {
             "fixed" => {
                 Type::Fixed(schema["size"].as_u64().and_then(|size| size.try_into().ok()).ok_or("a fixed has no size")?)
             }
-            "array" => Type::Array(Box::new(self.parse(&schema["items"], depth + 1)?)),
+            "array" => match self.parse(&schema["items"], depth + 1)? {
+                // A few bytes could claim any number of them.
+                item if item.takes_no_bytes() => return Err("its schema has an array of nothing".to_owned()),
+                item => Type::Array(Box::new(item)),
+            },
             "map" => {
                 let field = |name: &str, kind| Field { id: None, name: name.to_owned(), kind };
                 let entry = vec![field("key", Type::Bytes), field("value", self.parse(&schema["values"], depth + 1)?)];

@@ -83,7 +83,7 @@ impl Item {
             }
             _ if entry.is_equality => {
                 let ids = required(file, EQUALITY_IDS, Some)?.items().filter_map(Datum::long).collect();
-                Some(Mask::Equality { uri, size, rows, ids })
+                Some(Mask::Equality { uri, size, rows, ids, sequence: entry.sequence })
             }
             _ => Some(Mask::Positions { uri, size, rows }),
         };

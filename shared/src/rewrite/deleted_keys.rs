@@ -1,0 +1,72 @@
+//! The keys of many equality delete files in one table, so that a row is looked up once however many there are.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use foldhash::fast::RandomState;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::rows::Reading;
+use super::{Cells, Input, field_id};
+use crate::Result;
+
+/// A table that grows holds its old room and its new at once, so there are several small ones.
+const SHARDS: usize = 64;
+
+/// A key's hash of 128 bits, in words that leave no padding in a table.
+type Digest = [u32; 4];
+
+pub struct Keys {
+    paths: Vec<Vec<usize>>,
+    /// That of each file that has been read.
+    sequences: Vec<i64>,
+    /// For each key, the latest of the files that delete it.
+    shards: Vec<HashMap<Digest, u32, RandomState>>,
+}
+
+fn for_each_key(columns: &[ArrayRef], paths: &[Vec<usize>], mut visit: impl FnMut(usize, Digest)) -> Result<()> {
+    let cells = paths.iter().map(|path| Cells::at(columns, path)).collect::<Result<Vec<_>>>()?;
+    let mut key = Vec::new();
+    for row in 0..cells.first().map_or(0, Cells::len) {
+        key.clear();
+        cells.iter().for_each(|cells| cells.append_key(row, &mut key));
+        let hash = xxh3_128(&key);
+        visit(row, [0, 32, 64, 96].map(|shift| (hash >> shift) as u32));
+    }
+    Ok(())
+}
+
+impl Keys {
+    pub fn new(paths: Vec<Vec<usize>>) -> Self {
+        Self { paths, sequences: Vec::new(), shards: vec![HashMap::default(); SHARDS] }
+    }
+
+    pub async fn read(&mut self, reading: &Reading, file: Input, sequence: i64) -> Result<()> {
+        let only: Vec<_> = self.paths.iter().map(|path| path[0]).collect();
+        let must_have = only.iter().filter_map(|column| field_id(&reading.shape.fields[*column])).collect();
+        let mut file =
+            Reading { only: Some(only), ..reading.clone() }.open(Arc::new(Input { must_have, ..file })).await?;
+        let own = self.sequences.len() as u32;
+        self.sequences.push(sequence);
+        while let Some(columns) = file.next().await? {
+            for_each_key(&columns, &self.paths, |_, key| {
+                let latest = self.shards[key[0] as usize % SHARDS].entry(key).or_insert(own);
+                if self.sequences[*latest as usize] < sequence {
+                    *latest = own;
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Visits the rows whose keys were deleted at the sequence number `since` or later.
+    pub fn for_each_deleted(&self, columns: &[ArrayRef], since: i64, mut visit: impl FnMut(usize)) -> Result<()> {
+        for_each_key(columns, &self.paths, |row, key| {
+            let latest = self.shards[key[0] as usize % SHARDS].get(&key);
+            if latest.is_some_and(|file| self.sequences[*file as usize] >= since) {
+                visit(row);
+            }
+        })
+    }
+}
