@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Rewritable, Search};
+use super::{Replacement, Rewritable, Search};
 use crate::context::Context;
 use crate::state::{State, digest};
 use crate::{Result, clock};
@@ -19,6 +19,8 @@ struct Attempt {
     time_ms: i64,
     /// By the digest of each file that it replaces.
     rows: BTreeMap<String, u64>,
+    /// The digests of the files that it adds.
+    outputs: Vec<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -55,15 +57,17 @@ impl Ledger {
         .await
     }
 
-    /// Notes a commit that takes so many rows from each file, and answers with the label that it must bear.
+    /// Notes a commit, and answers with the label that it must bear.
     pub(super) async fn announce(
         state: &State,
         key: &str,
-        rows: &[(&str, u64)],
+        done: &[Replacement],
         outside: Vec<String>,
     ) -> Result<String> {
-        let rows = rows.iter().map(|(file, rows)| (digest(&[file]), *rows)).collect();
-        let attempt = Attempt { label: clock::new_id().to_string(), time_ms: clock::now().as_millisecond(), rows };
+        let rows = done.iter().map(|done| (digest(&[&done.inputs[0].uri]), done.deleted_rows)).collect();
+        let outputs = done.iter().flat_map(|done| &done.outputs).map(|file| digest(&[&file.uri])).collect();
+        let attempt =
+            Attempt { label: clock::new_id().to_string(), time_ms: clock::now().as_millisecond(), rows, outputs };
         let label = attempt.label.clone();
         let note = |ledger: &mut Self| {
             ledger.files.extend(outside);
@@ -75,28 +79,37 @@ impl Ledger {
     pub(super) async fn settle(state: &State, key: &str, label: &str, has_landed: bool) -> Result<()> {
         let settle = |ledger: &mut Self| {
             let settled: Vec<_> = ledger.attempts.extract_if(.., |attempt| attempt.label == label).collect();
-            ledger.rows.extend(settled.into_iter().filter(|_| has_landed).flat_map(|attempt| attempt.rows));
+            for landed in settled.into_iter().filter(|_| has_landed) {
+                // Only one commit can replace a file.
+                ledger.attempts.retain(|other| !other.rows.keys().any(|file| landed.rows.contains_key(file)));
+                ledger.rows.extend(landed.rows);
+            }
         };
         Self::change(state, key, settle).await
     }
 
-    /// Finds out what became of the commits of killed runs. One whose files are all `live` may still be on its way.
+    /// Finds out what became of the commits of killed runs. A recent one whose files are all `live` may still be on its
+    /// way. Once history is gone, a commit's own files show that it landed, and people's rows that it did not.
     pub(super) async fn recover<'a>(
         ctx: &Context,
         key: &str,
         table: &dyn Rewritable,
         live: impl Iterator<Item = &'a str>,
+        has_rows: bool,
     ) -> Result<()> {
         let attempts = Self::load(&ctx.state, key).await?.attempts;
         if attempts.is_empty() {
             return Ok(());
         }
         let live: HashSet<_> = live.map(|file| digest(&[file])).collect();
-        for attempt in attempts.iter().filter(|attempt| !attempt.rows.keys().all(|file| live.contains(file))) {
+        let may_be_on_its_way = |attempt: &Attempt| {
+            attempt.time_ms > ctx.now.as_millisecond() - SKEW_MS && attempt.rows.keys().all(|file| live.contains(file))
+        };
+        for attempt in attempts.iter().filter(|attempt| !may_be_on_its_way(attempt)) {
             let has_landed = match table.find_commit(ctx, &attempt.label, attempt.time_ms - SKEW_MS).await? {
                 Search::Found(_) => true,
                 Search::NeverLanded => false,
-                Search::Unknown => !attempt.rows.keys().any(|file| live.contains(file)),
+                Search::Unknown => !has_rows || attempt.outputs.iter().any(|file| live.contains(file)),
             };
             Self::settle(&ctx.state, key, &attempt.label, has_landed).await?;
         }

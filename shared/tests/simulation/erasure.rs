@@ -160,6 +160,9 @@ fn an_erasure_under_faults_and_writers_is_certified_only_when_it_is_true() {
                 simulation.troubled_round().await;
             }
             let result = simulation.finish_erasure().await;
+            if asked.as_ref().is_some_and(|seeds| seeds.end - seeds.start == 1) {
+                println!("{}", simulation.world().trace.join("\n"));
+            }
             simulation.assert_sound(result, &format!("seed {seed}"));
             simulation.world().counts.iter().for_each(|(event, count)| *total.entry(event).or_default() += count);
         });

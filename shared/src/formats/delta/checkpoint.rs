@@ -1,15 +1,16 @@
 //! Reads checkpoints a batch of rows at a time, and only the columns that are asked for.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_array::{Array, StructArray};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::ProjectionMask;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::actions::{Action, File, Metadata, Protocol, resolve};
-use super::log::{Checkpoint, LOG, LogFile};
+use super::actions::{Action, File, Metadata, Protocol, identity, resolve};
+use super::log::{Checkpoint, LOG, Log, LogFile, read_commits};
 use super::rows::Cell;
 use crate::storage::{Location, ParquetFile, Storage};
 use crate::{Error, Result};
@@ -91,6 +92,23 @@ pub struct Contents {
 }
 
 impl Checkpoint {
+    /// Whether the commits that lead up to it without a gap add a file that they do not remove again.
+    async fn commits_leave_files(&self, storage: &Arc<dyn Storage>, root: &Location) -> Result<bool> {
+        let log = Log::list(&**storage, root, None).await?;
+        let newest_first = (0..=self.version).rev().map_while(|version| log.commits.get(&version).cloned()).collect();
+        let (mut commits, mut removed) = (read_commits::<File>(storage, root, newest_first), HashSet::new());
+        while let Some((_, commit)) = commits.try_next().await? {
+            let uri = |file: &File| resolve(&root.to_string(), &file.path).map(|uri| identity(root, &uri, None));
+            for add in &commit.adds {
+                if !removed.contains(&uri(add)?) {
+                    return Ok(true);
+                }
+            }
+            removed.extend(commit.removes.iter().map(uri).collect::<Result<Vec<_>>>()?);
+        }
+        Ok(false)
+    }
+
     pub async fn contents(&self, storage: &Arc<dyn Storage>, root: &Location) -> Result<Contents> {
         let piece = |part: &LogFile| Piece { file: root.join(&part.key), modified_ms: part.modified_ms, group: 0 };
         let (mut protocol, mut metadata, mut sidecars) = (None, None, Vec::new());
@@ -109,9 +127,9 @@ impl Checkpoint {
                 Ok(())
             };
             part.read_all(storage, &["protocol", "metaData", "sidecar.path"], &mut visit).await?;
-            // JSON that is cut at the end of a line is still valid. Spark names a sidecar even for an empty table.
-            if part.file.name().ends_with(".json") && !has_files && self.version > 0 {
-                return Err(Error::unreadable(&part.file, "it names no file and no sidecar, so it may be cut short"));
+            // JSON that is cut at the end of a line is still valid.
+            if part.file.name().ends_with(".json") && !has_files && self.commits_leave_files(storage, root).await? {
+                return Err(Error::unreadable(&part.file, "it is cut short: it lacks the files that the commits add"));
             }
         }
         let (protocol, metadata) = protocol.zip(metadata).ok_or_else(|| {

@@ -34,9 +34,8 @@ impl Rewrite<'_> {
             let held = |input: &&Arc<Input>| {
                 self.found(input).is_some_and(|probe| probe.matching > 0) && table.root().relative(&input.uri).is_none()
             };
-            let rows: Vec<_> = done.iter().map(|done| (done.inputs[0].uri.as_str(), done.deleted_rows)).collect();
             let outside = inputs().filter(held).map(|input| input.uri.clone()).collect();
-            label = Some(Ledger::announce(&ctx.state, key, &rows, outside).await?);
+            label = Some(Ledger::announce(&ctx.state, key, done, outside).await?);
         }
         let purpose = if deletes || self.goal.subjects.is_some() { self.purpose() } else { Purpose::Compaction };
         let origin = table.commit(ctx, approved, purpose, done, label.as_deref()).await?;

@@ -161,9 +161,6 @@ impl Rewrite<'_> {
         let answer = |input: &Input| if goal.aged_rows { input.answers[0] } else { input.answers[0].trusting_bounds() };
         let (mut old, inputs): (Vec<_>, Vec<_>) =
             inputs.partition(|input| goal.retention.is_some() && answer(input) == Dated::Old);
-        if let Some(key) = goal.ledger_key.as_ref().filter(|_| !ctx.dry_run) {
-            Ledger::recover(ctx, key, table, inputs.iter().map(|input| input.uri.as_str())).await?;
-        }
         self.progress.before.get_or_insert_with(|| stock_of(table, inputs.iter().map(|input| &**input)));
         let all_bytes: u64 = old.iter().chain(&inputs).map(|input| input.size).sum();
 
@@ -177,6 +174,10 @@ impl Rewrite<'_> {
         let mut suspects: Vec<_> = inputs.iter().filter(suspect).cloned().collect();
         if self.probe(table, &suspects, deadline).await? == Step::Continue {
             return Ok(Step::Continue);
+        }
+        if let Some(key) = goal.ledger_key.as_ref().filter(|_| !ctx.dry_run) {
+            let has_rows = suspects.iter().filter_map(|input| self.found(input)).any(|probe| probe.visible > 0);
+            Ledger::recover(ctx, key, table, inputs.iter().map(|input| input.uri.as_str()), has_rows).await?;
         }
         let is_wholly_old = |input: &Arc<Input>| {
             let is_aged = |probe: Probe| probe.matching == probe.rows;
