@@ -148,7 +148,7 @@ pub struct PackedList {
 }
 
 impl PackedList {
-    pub fn read(bytes: &[u8], expected: i64) -> Result<Self, String> {
+    pub fn read(bytes: &[u8], expected: i64, manifests: usize) -> Result<Self, String> {
         let (mut paths, mut spans) = (String::new(), Vec::new());
         let pathless = read_list(bytes, expected, |entry| {
             let (path, manifest) = Manifest::apart(entry)?;
@@ -156,6 +156,9 @@ impl PackedList {
             paths.push_str(path);
             Ok(manifest)
         })?;
+        if spans.len() < manifests {
+            return Err(format!("it has {} manifests, but its snapshot's summary says {manifests}", spans.len()));
+        }
         Ok(Self { paths, entries: spans.into_iter().zip(pathless).collect() })
     }
 

@@ -85,6 +85,9 @@ struct Promotion {
 pub struct Summary {
     total_data_files: Option<Value>,
     total_delete_files: Option<Value>,
+    /// Our snapshots say it, since no total misses a manifest that holds only deletions.
+    #[serde(rename = "lakesweep.manifests")]
+    manifests: Option<Value>,
     /// Present if we made the snapshot only to hold a streaming writer's checkpoint mark.
     #[serde(rename = "lakesweep.marks-only")]
     marks_only: Option<IgnoredAny>,
@@ -93,6 +96,11 @@ pub struct Summary {
 impl Summary {
     pub fn is_marks_only(&self) -> bool {
         self.marks_only.is_some()
+    }
+
+    /// How many manifests the snapshot has at least.
+    pub fn manifests(&self) -> usize {
+        self.manifests.as_ref().and_then(|number| text(number).parse().ok()).unwrap_or(0)
     }
 
     /// How many files the snapshot has at least.

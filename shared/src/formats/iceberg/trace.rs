@@ -23,7 +23,12 @@ const BYTES_IN_FLIGHT: u64 = 48 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Job {
-    List { uri: String, files: i64 },
+    List {
+        uri: String,
+        files: i64,
+        #[serde(default)]
+        manifests: usize,
+    },
     Manifest(Manifest),
 }
 
@@ -52,7 +57,9 @@ impl Job {
         let bytes = storage.read(&locate(self.uri())?).await?;
         decode(move || {
             let found = match &self {
-                Self::List { files, .. } => PackedList::read(&bytes, *files).map(Found::Manifests),
+                Self::List { files, manifests, .. } => {
+                    PackedList::read(&bytes, *files, *manifests).map(Found::Manifests)
+                }
                 // If an expired list miscounts, files stay that could have gone. A kept list is not trusted so far.
                 Self::Manifest(manifest) if side == Side::Expired && manifest.holds_no_live_file() => {
                     Reader::new(&bytes).and_then(|reader| reader.check_blocks()).map(|()| Found::Files(Vec::new()))
@@ -101,7 +108,11 @@ impl Walk {
             return Ok(());
         }
         match (&snapshot.manifest_list, &snapshot.manifests) {
-            (Some(uri), _) => self.queue.push(Job::List { uri: uri.clone(), files: snapshot.summary.files() }),
+            (Some(uri), _) => self.queue.push(Job::List {
+                uri: uri.clone(),
+                files: snapshot.summary.files(),
+                manifests: snapshot.summary.manifests(),
+            }),
             (None, Some(paths)) => {
                 let new = paths.iter().filter(|path| admit(&mut self.manifests, path, skip));
                 self.queue.extend(new.cloned().map(Manifest::at).map(Job::Manifest));

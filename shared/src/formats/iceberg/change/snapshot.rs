@@ -169,7 +169,7 @@ impl NewSnapshot {
     ) -> Result<Commit> {
         let ours = [("operation", self.operation), ("engine-name", "lakesweep"), (RUN, &ctx.run)];
         let ours = ours.into_iter().chain(self.label.as_deref().map(|label| (LABEL, label)));
-        let summary: Map<_, _> = ours.map(|(key, value)| (key.to_owned(), value.into())).chain(entries).collect();
+        let mut summary: Map<_, _> = ours.map(|(key, value)| (key.to_owned(), value.into())).chain(entries).collect();
         let (metadata, version) = (&table.metadata, table.format_version());
         let parent = metadata.head_of(&self.branch).map(|head| head.snapshot_id);
         let sequence = if version >= 2 { metadata.last_sequence_number + 1 } else { 0 };
@@ -178,6 +178,7 @@ impl NewSnapshot {
             return Err(Error::unreadable(&table.pointer.metadata, "it has no next-row-id"));
         }
         let mut manifests = self.manifests(ctx, table, edits, sequence).await?;
+        summary.insert("lakesweep.manifests".into(), manifests.len().to_string().into());
         let mut next_row_id = first_row_id;
         for listed in manifests.iter_mut().filter(|listed| listed.is_data && listed.first_row_id.is_none()) {
             let [existing, added, _] = listed.counts.unwrap_or_default().rows;
