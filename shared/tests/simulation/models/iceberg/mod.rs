@@ -31,6 +31,8 @@ pub struct Iceberg {
     left_ms: BTreeMap<i64, i64>,
     /// The objects of the snapshots that it had once.
     expired: BTreeSet<String>,
+    /// The once dropped rows that the writer has deleted, each with the sequence number before that.
+    deleted_after: Vec<(i64, Row)>,
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

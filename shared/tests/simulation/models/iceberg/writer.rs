@@ -61,8 +61,9 @@ pub fn write_guest(lake: &mut Lake, files: &[String]) -> String {
 
 impl Iceberg {
     pub fn new(lake: &mut Lake) -> Self {
-        let (pointer, snapshots, left_ms, expired) = Default::default();
-        let mut table = Self { pointer, metadata: empty_metadata(lake, ROOT, 0), snapshots, left_ms, expired };
+        let (pointer, snapshots, left_ms, expired, deleted_after) = Default::default();
+        let mut table =
+            Self { pointer, metadata: empty_metadata(lake, ROOT, 0), snapshots, left_ms, expired, deleted_after };
         table.publish(lake);
         table
     }
@@ -92,7 +93,9 @@ impl Iceberg {
             }
             (8..11, Some(file), _) => {
                 let (place, row) = lake.pick(&head.visible(lake, file))?;
-                lake.dropped.remove(&row);
+                if lake.dropped.remove(&row) {
+                    self.deleted_after.push((self.metadata["last-sequence-number"].as_i64().unwrap(), row));
+                }
                 let delete = if !lake.writer_only_deletes && lake.rng.bool() {
                     Content::Id(row.id)
                 } else {
@@ -109,6 +112,11 @@ impl Iceberg {
                 "writer: tag"
             }
             (13, _, Some(id)) if !lake.writer_is_tame => {
+                // The deletes that came after that snapshot are abandoned, and no longer stand against an undo.
+                let target = list(&mut self.metadata, "snapshots").iter().find(|own| own["snapshot-id"] == id);
+                let sequence = target.and_then(|own| own["sequence-number"].as_i64()).unwrap();
+                let abandoned = self.deleted_after.extract_if(.., |(after, _)| *after >= sequence);
+                lake.dropped.extend(abandoned.map(|(_, row)| row));
                 self.move_main(id);
                 "writer: go back"
             }
