@@ -16,6 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::actions::Vector;
+use super::commit::put_once;
 use super::log::LOG;
 use super::table::DeltaTable;
 use crate::context::Context;
@@ -245,7 +246,7 @@ impl DeltaTable {
         let (folder, body) = (self.root.join(LOG), replay.writer.into_inner().map_err(failed)?);
         let (at, protection) =
             (folder.join(&format!("{:020}.checkpoint.parquet", self.version)), self.log_protection(ctx).await?);
-        if ctx.storage.put_protected(&at, body.into(), false, &protection).await? {
+        if put_once(ctx, &at, body.into(), &protection).await? {
             let hint = json!({"version": self.version, "size": replay.rows, "numOfAddFiles": replay.adds});
             ctx.storage
                 .put_protected(&folder.join("_last_checkpoint"), hint.to_string().into(), true, &protection)

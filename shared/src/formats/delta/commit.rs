@@ -167,7 +167,7 @@ impl Change<'_> {
 }
 
 /// Whether the file holds `body`. It is always read back: a lost reply, or a retry, can hide our own success.
-async fn put_once(ctx: &Context, at: &Location, body: Bytes, protection: &Protection) -> Result<bool> {
+pub(super) async fn put_once(ctx: &Context, at: &Location, body: Bytes, protection: &Protection) -> Result<bool> {
     let sent = ctx.storage.put_protected(at, body.clone(), false, protection).await;
     match (ctx.storage.get(at, None).await, sent) {
         (Ok(Some(found)), _) => Ok(found == body),
