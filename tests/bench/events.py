@@ -3,7 +3,9 @@
 import os
 import random
 import shutil
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -125,7 +127,12 @@ class Events:
 
     def restore(self) -> None:
         """Puts the table back as it was written, with its files in the page cache."""
-        shutil.copy(self._saved_catalog, self._disk.database)
+        # Spark keeps the catalog open, and would not notice that its file had been replaced.
+        with (
+            closing(sqlite3.connect(self._saved_catalog)) as saved,
+            closing(sqlite3.connect(self._disk.database)) as live,
+        ):
+            saved.backup(live)
         shutil.rmtree(self._disk.state, ignore_errors=True)
         for path in self._disk.root.rglob("*"):
             if path.is_file():

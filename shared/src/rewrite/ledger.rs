@@ -48,13 +48,15 @@ impl Ledger {
         state.save(key, &ledger).await
     }
 
-    /// For a file that is replaced with no commit. A file counts once, with the most rows that it was seen to have.
+    /// A file that is brought back and replaced again counts once, with the most rows that it was seen to have.
+    fn count(&mut self, file: String, rows: u64) {
+        let counted = self.rows.entry(file).or_default();
+        *counted = rows.max(*counted);
+    }
+
+    /// For a file that is replaced with no commit.
     pub async fn count_file(state: &State, key: &str, file: &str, rows: u64) -> Result<()> {
-        Self::change(state, key, |ledger| {
-            let counted = ledger.rows.entry(digest(&[file])).or_default();
-            *counted = rows.max(*counted);
-        })
-        .await
+        Self::change(state, key, |ledger| ledger.count(digest(&[file]), rows)).await
     }
 
     /// Notes a commit, and answers with the label that it must bear.
@@ -82,7 +84,7 @@ impl Ledger {
             for landed in settled.into_iter().filter(|_| has_landed) {
                 // Only one commit can replace a file.
                 ledger.attempts.retain(|other| !other.rows.keys().any(|file| landed.rows.contains_key(file)));
-                ledger.rows.extend(landed.rows);
+                landed.rows.into_iter().for_each(|(file, rows)| ledger.count(file, rows));
             }
         };
         Self::change(state, key, settle).await
