@@ -17,6 +17,12 @@ pub struct Window {
     pub max_ref_age_ms: Option<i64>,
 }
 
+impl Window {
+    fn cutoff_of(&self, branch: &Ref) -> i64 {
+        branch.max_snapshot_age_ms.map_or(self.cutoff_ms, |age| self.now_ms.saturating_sub(age))
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Expiry {
     pub snapshots: BTreeSet<i64>,
@@ -44,14 +50,17 @@ pub fn decide(snapshots: &[Snapshot], refs: &BTreeMap<String, Ref>, window: &Win
             continue;
         }
         keep(head.snapshot_id, if name == MAIN { SnapshotKept::Current } else { SnapshotKept::BranchHead });
-        let cutoff_ms = reference.max_snapshot_age_ms.map_or(window.cutoff_ms, |age| window.now_ms.saturating_sub(age));
+        let cutoff_ms = window.cutoff_of(reference);
         let keep_last = reference.min_snapshots_to_keep.unwrap_or(window.keep_last);
         let parent = |child: &&Snapshot| by_id.get(&child.parent_snapshot_id?).copied();
-        let mut depth = 0;
+        let (mut depth, mut child_ms) = (0, head.timestamp_ms);
         // The bound ends the walk if broken metadata has a cycle of parents.
         for snapshot in std::iter::successors(Some(head), parent).take(snapshots.len()) {
             on_a_branch.insert(snapshot.snapshot_id);
-            if snapshot.superseded_ms >= cutoff_ms {
+            // Another branch's age says nothing of how long a snapshot went on being current on `main`.
+            let left_ms = if name == MAIN { snapshot.superseded_ms } else { child_ms.max(snapshot.timestamp_ms) };
+            child_ms = snapshot.timestamp_ms;
+            if left_ms >= cutoff_ms {
                 keep(snapshot.snapshot_id, SnapshotKept::Young);
             } else if depth < keep_last {
                 keep(snapshot.snapshot_id, SnapshotKept::KeepLast);
@@ -60,9 +69,11 @@ pub fn decide(snapshots: &[Snapshot], refs: &BTreeMap<String, Ref>, window: &Win
             depth += i64::from(!snapshot.summary.is_marks_only());
         }
     }
-    // Staged and rolled-back snapshots are on no branch, and get the default age.
+    let main_cutoff_ms = refs.get(MAIN).map_or(window.cutoff_ms, |main| window.cutoff_of(main));
     for snapshot in snapshots {
-        if snapshot.superseded_ms >= window.cutoff_ms && !on_a_branch.contains(&snapshot.snapshot_id) {
+        // Staged and rolled-back snapshots are on no branch, and get the default age.
+        let is_young_stray = snapshot.superseded_ms >= window.cutoff_ms && !on_a_branch.contains(&snapshot.snapshot_id);
+        if is_young_stray || snapshot.left_main_ms >= Some(main_cutoff_ms) {
             keep(snapshot.snapshot_id, SnapshotKept::Young);
         }
     }
@@ -144,6 +155,21 @@ mod tests {
         let snapshots = history(&OLD, &[(1, 10), (2, 20), (3, 30), (4, 40), (2, 90)]);
         let refs = [(MAIN.to_owned(), Ref::branch(2))].into();
         assert_eq!(decide(&snapshots, &refs, &WINDOW).snapshots, [1, 3].into());
+    }
+
+    #[test]
+    fn a_branchs_long_age_does_not_count_from_when_main_moved_on() {
+        let branch = Ref { max_snapshot_age_ms: Some(70), ..Ref::branch(3) };
+        let entries = [(0, 10), (1, 20), (2, 35), (1, 40)];
+        assert_eq!(expired(&entries, &[(MAIN, Ref::branch(4)), ("b", branch)], WINDOW), [1]);
+    }
+
+    #[test]
+    fn a_branchs_short_age_does_not_take_what_main_showed_inside_the_window() {
+        let snapshots = history(&OLD, &[(1, 10), (2, 20), (3, 30), (1, 90)]);
+        let branch = Ref { max_snapshot_age_ms: Some(1), ..Ref::branch(4) };
+        let refs = [(MAIN.to_owned(), Ref::branch(1)), ("b".to_owned(), branch)].into();
+        assert_eq!(decide(&snapshots, &refs, &WINDOW).snapshots, [2].into());
     }
 
     proptest! {

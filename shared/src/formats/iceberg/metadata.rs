@@ -70,6 +70,9 @@ pub struct Snapshot {
     /// When it stopped being current, which is what its age counts from. For a head, when it was made.
     #[serde(skip)]
     pub superseded_ms: i64,
+    /// When the log last shows another taking its place on `main`.
+    #[serde(skip)]
+    pub left_main_ms: Option<i64>,
 }
 
 /// An entry of the snapshot log: a snapshot became the head of `main`.
@@ -205,15 +208,19 @@ pub fn declared_locations(bytes: &[u8]) -> Vec<Location> {
 
 /// A snapshot is current until its child is made, or until the log shows another in its place, as after a rollback.
 fn date_snapshots(snapshots: &mut [Snapshot], log: &[Promotion]) {
-    let by_child = snapshots.iter().filter_map(|child| Some((child.parent_snapshot_id?, child.timestamp_ms)));
-    let by_log = log.windows(2).map(|pair| (pair[0].snapshot_id, pair[1].timestamp_ms));
-    let mut latest = HashMap::new();
-    for (id, time_ms) in by_child.chain(by_log) {
-        latest.entry(id).and_modify(|known| *known = time_ms.max(*known)).or_insert(time_ms);
+    fn latest(times: impl Iterator<Item = (i64, i64)>) -> HashMap<i64, i64> {
+        let mut latest = HashMap::new();
+        for (id, time_ms) in times {
+            latest.entry(id).and_modify(|known| *known = time_ms.max(*known)).or_insert(time_ms);
+        }
+        latest
     }
+    let by_child = latest(snapshots.iter().filter_map(|child| Some((child.parent_snapshot_id?, child.timestamp_ms))));
+    let by_log = latest(log.windows(2).map(|pair| (pair[0].snapshot_id, pair[1].timestamp_ms)));
     for snapshot in snapshots {
-        let superseded_ms = latest.get(&snapshot.snapshot_id).copied().unwrap_or(i64::MIN);
-        snapshot.superseded_ms = superseded_ms.max(snapshot.timestamp_ms);
+        snapshot.left_main_ms = by_log.get(&snapshot.snapshot_id).copied();
+        let followed_ms = by_child.get(&snapshot.snapshot_id).copied().max(snapshot.left_main_ms);
+        snapshot.superseded_ms = followed_ms.unwrap_or(i64::MIN).max(snapshot.timestamp_ms);
     }
 }
 
