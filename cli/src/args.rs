@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 use lakesweep_shared::policy::{Moment, Pattern};
 use lakesweep_shared::storage::Speed;
 
-use crate::commands::{audit, doctor, erase, switch, undo};
+use crate::commands::{audit, doctor, erase, repair, switch, undo};
 use crate::selftest;
 
 pub const DEFAULT_POLICY: &str = "lakesweep.yaml";
@@ -50,7 +50,9 @@ pub enum Command {
     Status(Status),
     /// Remove people's rows from tables and from all their history, and prove it
     Erase(erase::Args),
-    /// Bring back what the retention steps of a run dropped
+    /// Find the missing and cut files of tables, and bring them back or go on without them
+    Repair(repair::Args),
+    /// Bring back what the retention steps of a run dropped, or what a repair gave up
     Undo(undo::Args),
     /// Stop all deletion, also in runs that are under way
     Stop(switch::Stop),
@@ -91,6 +93,9 @@ pub struct Init {
     /// Read this SQLite catalog instead of Glue
     #[arg(long, value_name = "FILE")]
     pub sqlite: Option<String>,
+    /// Read this catalog instead of Glue, written as in a policy: '{type: rest, uri: https://…}'
+    #[arg(long, value_name = "YAML", conflicts_with = "sqlite")]
+    pub catalog: Option<String>,
     /// Where the journal and the reports go [default: lakesweep-state, beside the policy]
     #[arg(long, value_name = "URI")]
     pub state: Option<String>,

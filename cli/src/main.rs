@@ -48,6 +48,7 @@ async fn run(command: Command) -> Result<Answer> {
         Command::Start(args) => commands::start::run(args).await,
         Command::Status(args) => commands::status::run(args).await,
         Command::Erase(args) => commands::erase::run(args).await,
+        Command::Repair(args) => commands::repair::run(args).await,
         Command::Undo(args) => commands::undo::run(args).await,
         Command::Stop(args) => commands::switch::set(&args.place, true, args.reason).await,
         Command::Resume(place) => commands::switch::set(&place, false, None).await,

@@ -34,6 +34,11 @@ pub fn now() -> Timestamp {
     SIMULATED.get().map_or_else(Timestamp::now, |(start, since)| start + since.elapsed())
 }
 
+/// [`now`], as the AWS libraries take it.
+pub fn system_now() -> std::time::SystemTime {
+    now().try_into().unwrap_or(std::time::UNIX_EPOCH)
+}
+
 /// The moment after which a step should save its place and answer "continue".
 #[derive(Clone, Copy, Debug)]
 pub struct Deadline(Option<Instant>);

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Table};
 use crate::erasure::Request;
 use crate::policy::Policy;
 use crate::state::State;
-use crate::storage::Storage;
+use crate::storage::{Routes, Storage};
 use crate::sweep::lease::Leases;
 use crate::sweep::overlap::Neighbours;
 use crate::sweep::review::Review;
@@ -19,7 +19,9 @@ use crate::{Error, Result};
 pub struct Context {
     pub policy: Arc<Policy>,
     pub storage: Arc<dyn Storage>,
+    /// All of the policy's catalogs.
     pub catalog: Option<Arc<dyn Catalog>>,
+    pub routes: Arc<Routes>,
     pub state: State,
     pub neighbours: Arc<Neighbours>,
     pub sharing: Arc<Sharing>,
@@ -49,6 +51,11 @@ impl Context {
 
     pub fn erasure_ids(&self) -> Vec<String> {
         self.erasures.iter().map(|request| request.summary.id.clone()).collect()
+    }
+
+    /// Comes before a table's files are touched, where the catalogs have not been listed in this process.
+    pub async fn admit(&self, table: &Table) -> Result<()> {
+        if table.entry.is_some() { self.catalog()?.admit(table).await } else { Ok(()) }
     }
 
     pub fn catalog(&self) -> Result<&dyn Catalog> {

@@ -15,6 +15,7 @@ pub async fn run(args: Check) -> Result<Answer> {
     let mut lines = vec![format!("The policy is valid: {rules}, {holds}.")];
     lines.extend(policy.rules.iter().map(|rule| format!("  rule {rule}")));
     lines.extend(policy.holds.iter().map(|hold| format!("  hold {hold}")));
+    lines.extend(policy.leftovers.iter().map(|leftovers| format!("  leftovers {leftovers}")));
     let warnings = policy.warnings();
     lines.extend(warnings.iter().map(|warning| format!("Warning: {warning}")));
     let rules: Vec<_> = policy.rules.iter().map(|rule| &rule.name).collect();

@@ -2,7 +2,7 @@
 
 use lakesweep_shared::Result;
 use lakesweep_shared::oversight::doctor::{self, Check, Diagnosis, Finding};
-use lakesweep_shared::report::count;
+use lakesweep_shared::report::{LeftoverReport, count};
 use lakesweep_shared::steps::discover::Selection;
 use lakesweep_shared::steps::local;
 use serde_json::json;
@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::args::Scope;
 use crate::output::Answer;
 use crate::progress::Progress;
-use crate::render::printable;
+use crate::render::{damage, printable};
 
 const NAMED_TABLES: usize = 8;
 
@@ -26,7 +26,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Answer> {
     let ctx = local::context(super::policy(&args.scope.file.policy).await?).await?;
     let _progress = Progress::start("looking at the lake");
-    let Diagnosis { tables, findings, warnings } = doctor::run(&ctx, &Selection(args.scope.tables)).await?;
+    let Diagnosis { tables, findings, warnings, leftovers } = doctor::run(&ctx, &Selection(args.scope.tables)).await?;
     let (skipped, findings): (Vec<_>, Vec<_>) =
         findings.into_iter().partition(|found| args.skip.contains(&found.check));
 
@@ -34,9 +34,14 @@ pub async fn run(args: Args) -> Result<Answer> {
     let left_out = if skipped.is_empty() { String::new() } else { format!(", and {} skipped", skipped.len()) };
     let summary = format!("{} checked: {found}{left_out}", count(tables as u64, "table"));
     let warned = warnings.iter().map(|warning| format!("Warning: {warning}"));
-    let parts: Vec<_> = findings.iter().map(describe).chain(warned).chain([summary]).collect();
-    let fields = json!({"checked_tables": tables, "findings": findings, "skipped_findings": skipped.len(), "warnings": warnings});
+    let parts: Vec<_> =
+        findings.iter().map(describe).chain(leftovers.iter().map(leftover)).chain(warned).chain([summary]).collect();
+    let fields = json!({"checked_tables": tables, "findings": findings, "skipped_findings": skipped.len(), "warnings": warnings, "leftovers": leftovers});
     Ok(Answer { ok: findings.is_empty(), ..Answer::plain(printable(&parts.join("\n\n")), fields) })
+}
+
+fn leftover(folder: &LeftoverReport) -> String {
+    format!("leftover: {} ({})\n{}", folder.location, folder.format, damage::leftover(folder).join("\n"))
 }
 
 fn describe(finding: &Finding) -> String {

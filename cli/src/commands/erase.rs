@@ -5,7 +5,7 @@ use lakesweep_shared::erasure::{
     self, Census, Mode, NearMatches, Summary, certificate_key, name_lines, page_key, read_identifiers, request_ids,
 };
 use lakesweep_shared::policy::{DAY_MS, OlderThan, Pattern};
-use lakesweep_shared::report::{TableReport, count};
+use lakesweep_shared::report::{ErasureState, TableReport, count};
 use lakesweep_shared::state::State;
 use lakesweep_shared::steps::discover::Selection;
 use lakesweep_shared::steps::erase::{self, Asked, Outcome, Prepared};
@@ -162,6 +162,9 @@ async fn answer(Prepared { ctx, request, .. }: &Prepared, outcome: &Outcome, cha
         (true, true) => {
             (answer.json["certificate"], answer.json["certificate_page"]) = (json!(certificate), json!(page));
             format!("The erasure is complete, and its identifiers are destroyed. Certificate: {certificate}\nTo print: {page}")
+        }
+        (true, false) if outcome.report.tables.iter().flat_map(|table| &table.erasures).any(|own| own.state == ErasureState::Unproven) => {
+            "The rows are gone, and the date by which AWS deletes their files has passed. S3 Tables allows no proof, so there is no certificate.".to_owned()
         }
         (true, false) => format!("The erasure is not complete. Later runs advance it; see `lakesweep erase --status {id}`."),
         (false, true) => "The scan found no trace.".to_owned(),

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 
-use lakesweep_shared::catalog::{self, Inventory, Kind};
+use lakesweep_shared::catalog::{Catalog, Catalogs, Inventory, Kind};
 use lakesweep_shared::policy::{CatalogChoice, Pattern};
 use lakesweep_shared::report::count;
 use lakesweep_shared::storage::Location;
@@ -26,15 +27,14 @@ pub async fn run(args: Init) -> Result<Answer> {
         let uri = place.to_string();
         json!(folder.as_ref().and_then(|folder| folder.relative(&uri)).unwrap_or(uri.as_str().into()))
     };
-    let (choice, catalog) = match args.sqlite.as_deref().map(resolve).transpose()? {
-        Some(path) => {
-            let line = format!("{{type: sqlite, path: {}}}", spell(&path));
-            (CatalogChoice::Sqlite { path, name: None }, line)
-        }
-        None => (CatalogChoice::Glue { ignore_databases: Vec::new() }, "{type: glue}".to_owned()),
+    let catalog = match args.sqlite.as_deref().map(resolve).transpose()? {
+        Some(path) => format!("{{type: sqlite, path: {}}}", spell(&path)),
+        None => args.catalog.as_deref().unwrap_or("{type: glue}").trim().to_owned(),
     };
+    let beside = folder.as_ref().map(ToString::to_string);
+    let choice = CatalogChoice::parse(&catalog, beside.as_deref().map(Path::new))?;
     let state = args.state.as_deref().map(resolve).transpose()?.map_or(json!("lakesweep-state"), |state| spell(&state));
-    let inventory = catalog::open(&choice).await?.inventory().await?;
+    let inventory = Catalogs::open([(None, &choice)].into_iter(), None, &Arc::default()).await?.inventory().await?;
     let text = format!(
         "version: 1\ncatalog: {catalog}\nstate: {state}  # the journal and the reports\n\n{}",
         rules(&inventory)

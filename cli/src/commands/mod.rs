@@ -6,6 +6,7 @@ pub mod completions;
 pub mod doctor;
 pub mod erase;
 pub mod init;
+pub mod repair;
 pub mod restore;
 pub mod start;
 pub mod status;

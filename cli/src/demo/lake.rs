@@ -1,6 +1,6 @@
 //! What the demo lake holds.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
@@ -12,7 +12,8 @@ fn iceberg_table(folder: &Path) -> Built<IcebergTable> {
     IcebergTable::create(folder, format!("file://{}", folder.display()))
 }
 
-pub async fn build(folder: &Path, now: Timestamp) -> Built {
+/// Answers with the newest manifest list of `analytics.users`.
+pub async fn build(folder: &Path, now: Timestamp) -> Built<PathBuf> {
     std::fs::create_dir_all(folder)?;
     let catalog = sqlite::Catalog::create(&folder.join("catalog.db"))?;
     let ago = |days| Day::before(now, days);
@@ -35,11 +36,18 @@ pub async fn build(folder: &Path, now: Timestamp) -> Built {
     }
     catalog.register("finance", "payments", &payments.finish()?)?;
 
+    let mut users = iceberg_table(&folder.join("analytics/users"))?;
+    users.overwrite(&[ago(2)], ago(2)).await?;
+    users.overwrite(&[ago(1)], ago(1)).await?;
+    let list =
+        users.manifest_list().and_then(|uri| uri.strip_prefix("file://")).ok_or("a table has no snapshot")?.into();
+    catalog.register("analytics", "users", &users.finish()?)?;
+
     delta_table::create(&folder.join("clicks"), (1..=40).map(ago)).await?;
     rows::write(&folder.join("clicks/part-of-a-failed-job.parquet"), ago(9), ago(9))?;
 
     for day in (0..7).map(ago) {
         rows::write(&folder.join(day.format("landing/%Y/%m/%d/batch.parquet")), day, day)?;
     }
-    Ok(())
+    Ok(list)
 }

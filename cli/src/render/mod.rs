@@ -1,6 +1,7 @@
 //! Reports as text.
 
 mod archive;
+pub mod damage;
 mod report;
 pub mod rewrite;
 

@@ -14,10 +14,9 @@ pub fn run(report: &RunReport) -> String {
     if !report.tables.is_empty() {
         parts.push(overview(report));
     }
-    let explained = report
-        .tables
-        .iter()
-        .filter(|table| report.dry_run || table.status != Status::Unchanged || !table.erasures.is_empty());
+    let explained = report.tables.iter().filter(|table| {
+        report.dry_run || table.status != Status::Unchanged || !table.erasures.is_empty() || table.leftover.is_some()
+    });
     parts.extend(explained.map(|table| details(table, report.dry_run)));
     if !report.ignored.is_empty() {
         let names = report.ignored.iter().take(NAMED_IGNORED).map(|table| format!("{} ({})", table.name, table.format));
@@ -52,12 +51,14 @@ pub fn run(report: &RunReport) -> String {
 /// What happens to data that readers see. Only files that are deleted count under FILES and BYTES.
 fn live_data(table: &TableReport) -> String {
     let aged = table.deleted.get(&Reason::Aged).copied().unwrap_or_default();
+    let abandoned = table.deleted.get(&Reason::Leftover).copied().unwrap_or_default();
     let dropped = Tally { files: table.dropped_files, bytes: table.dropped_bytes };
     let rewrite = table.rewrite.unwrap_or_default();
     let rewritten = Tally { files: rewrite.rewritten_files, bytes: rewrite.rewritten_bytes };
     let for_good = if table.permanent { " for good" } else { "" };
     let parts = [
         (aged.files, format!("delete {}{for_good}", files(aged))),
+        (abandoned.files, format!("delete {}{for_good}", files(abandoned))),
         (dropped.files, format!("drop {}", files(dropped))),
         (table.dropped_partitions, format!("drop {}", count(table.dropped_partitions, "partition"))),
         (rewrite.deleted_rows, format!("drop {}", count(rewrite.deleted_rows, "row"))),
@@ -114,6 +115,8 @@ fn details(table: &TableReport, dry_run: bool) -> String {
         lines.push(format!("  stays  {total}: {}", reasons.collect::<Vec<_>>().join(", ")));
     }
     lines.extend(super::rewrite::lines(table));
+    lines.extend(table.repair.iter().flat_map(super::damage::repair));
+    lines.extend(table.leftover.iter().flat_map(super::damage::leftover));
     lines.extend(table.archive.iter().flat_map(super::archive::lines));
     lines.extend(table.notes.iter().map(|note| format!("  note   {note}")));
     lines.join("\n")

@@ -90,7 +90,11 @@ impl IcebergTable {
         writer.close().await?;
         self.save(&list).await?;
         let files = self.manifests.values().flatten().count() as i64;
-        let totals = [("total-data-files", files), ("total-records", files * ROWS_PER_FILE)];
+        let totals = [
+            ("added-data-files", days.len() as i64),
+            ("total-data-files", files),
+            ("total-records", files * ROWS_PER_FILE),
+        ];
         let totals = totals.map(|(key, total)| (key.to_owned(), total.to_string()));
         let snapshot = Snapshot::builder()
             .with_snapshot_id(id)
@@ -103,6 +107,10 @@ impl IcebergTable {
             .build();
         self.metadata = self.builder().set_branch_snapshot(snapshot, MAIN_BRANCH)?.build()?.metadata;
         Ok(())
+    }
+
+    pub fn manifest_list(&self) -> Option<&str> {
+        self.metadata.current_snapshot().map(|snapshot| snapshot.manifest_list())
     }
 
     pub fn tag(&mut self, name: &str) -> Built {

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lakesweep_shared::catalog::{Catalog, Entry, Glue, PartitionDefinition};
+use lakesweep_shared::catalog::{Entry, PartitionDefinition};
 use lakesweep_shared::context::Context;
-use lakesweep_shared::selftest::{Check, Job, Scratch, objects_under, remove_all};
+use lakesweep_shared::policy::Server;
+use lakesweep_shared::selftest::{Check, Job, Scratch, catalog_contract, objects_under, remove_all};
 use lakesweep_shared::steps::local;
 use lakesweep_shared::storage::{Location, Storage};
 use lakesweep_shared::{Error, Result, clock};
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::tables::{self, Days, partition};
@@ -19,16 +20,14 @@ use crate::sample::sqlite;
 const AGE_MS: i64 = 3000;
 const LONGEST_WAIT_MS: i64 = 60_000;
 
-enum Register {
-    Glue(Arc<Glue>),
-    Sqlite(sqlite::Catalog),
-}
-
 pub struct Lake {
     pub scratch: Scratch,
     pub days: Days,
     pub storage: Arc<dyn Storage>,
-    register: Register,
+    /// As a policy would have it.
+    catalog: Value,
+    /// For making and dropping the tables.
+    maker: Context,
     /// Where tables are written before they are uploaded.
     staging: TempDir,
     created: Vec<Entry>,
@@ -38,77 +37,94 @@ fn unbuilt(error: impl std::fmt::Display) -> Error {
     Error::request("write a scratch table", error)
 }
 
+/// For a run that sees the scratch tables and no other.
+async fn context(scratch: &Scratch, catalog: &Value, state: &Location) -> Result<Context> {
+    let only = (scratch.database.clone(), scratch.start_of_names());
+    local::context_with_only(scratch.policy(catalog.clone(), state)?, Some(only)).await
+}
+
 impl Lake {
-    /// Without `in_glue`, the tables are entered in a catalog on local disk.
-    pub async fn new(scratch: Scratch, storage: Arc<dyn Storage>, in_glue: bool) -> Result<Self> {
+    /// With no `catalog`, the tables are entered in one on local disk.
+    pub async fn new(scratch: Scratch, catalog: Option<Value>) -> Result<Self> {
         let staging = tempfile::tempdir().map_err(unbuilt)?;
-        let register = if in_glue {
-            Register::Glue(Arc::new(Glue::of_scratch(&scratch).await))
-        } else {
-            Register::Sqlite(sqlite::Catalog::create(&staging.path().join("catalog.db")).map_err(unbuilt)?)
-        };
-        Ok(Self { scratch, days: Days::before(clock::now()), storage, register, staging, created: Vec::new() })
+        let file = staging.path().join("catalog.db");
+        sqlite::Catalog::create(&file).map_err(unbuilt)?;
+        let catalog = catalog.unwrap_or_else(|| json!({"type": "sqlite", "path": file}));
+        let maker =
+            context(&Scratch { jobs: Vec::new(), ..scratch.clone() }, &catalog, &scratch.root().join("state")).await?;
+        let (days, storage) = (Days::before(clock::now()), maker.storage.clone());
+        Ok(Self { scratch, days, storage, catalog, maker, staging, created: Vec::new() })
     }
 
-    /// For a run that sees the scratch tables and no other.
     pub async fn context(&self, scratch: &Scratch, state: &Location) -> Result<Context> {
-        Ok(match &self.register {
-            Register::Glue(glue) => {
-                let ctx = local::context(scratch.policy(json!({"type": "glue"}), state)?).await?;
-                Context { catalog: Some(glue.clone()), ..ctx }
-            }
-            Register::Sqlite(_) => {
-                let catalog = json!({"type": "sqlite", "path": self.staging.path().join("catalog.db")});
-                local::context(scratch.policy(catalog, state)?).await?
-            }
-        })
+        context(scratch, &self.catalog, state).await
+    }
+
+    pub fn server(&self) -> Option<&Server> {
+        self.maker.policy.catalog_named(None).map(|catalog| &catalog.server)
+    }
+
+    /// Whether AWS keeps the job's table where nobody can list it.
+    pub fn is_in_table_bucket(&self, job: Job) -> bool {
+        job.is_in_catalog() && matches!(self.server(), Some(Server::S3Tables { .. }))
     }
 
     pub async fn check_catalog(&self) -> Option<Check> {
-        let Register::Glue(glue) = &self.register else { return None };
+        let (of_databases, of_tables) = match self.server()? {
+            Server::Sqlite { .. } => return None,
+            Server::Glue => (Some("glue:GetDatabases"), Some("glue:GetTables")),
+            Server::S3Tables { .. } => (Some("s3tables:ListNamespaces"), Some("s3tables:ListTables")),
+            Server::Postgres(_) | Server::Rest(_) => (None, None),
+        };
         let database = &self.scratch.database;
-        let (right, result) = match glue.inventory().await {
-            Err(error) => ("glue:GetDatabases", Err(error)),
+        let (right, result) = match self.maker.catalog().ok()?.inventory().await {
+            Err(error) => (of_databases, Err(error)),
             Ok(inventory) if inventory.databases.is_empty() => {
-                ("glue:GetDatabases", Err(Error::Failed(format!("the database `{database}` does not exist"))))
+                (of_databases, Err(Error::Failed(format!("the database `{database}` does not exist"))))
             }
             Ok(inventory) => {
                 let unlisted = |(_, cause): &(_, String)| Err(Error::request(format!("list `{database}`"), cause));
-                ("glue:GetTables", inventory.unreadable.first().map_or(Ok(()), unlisted))
+                (of_tables, inventory.unreadable.first().map_or(Ok(()), unlisted))
             }
         };
-        Some(Check::of("list the catalog", Some(right), result))
+        Some(Check::of("list the catalog", right, result))
     }
 
     pub async fn make(&mut self, job: Job) -> Result<()> {
-        let (folder, root) = (self.staging.path().join(job.table()), self.scratch.location(job));
-        let metadata_file = tables::build(&self.scratch, job, self.days, &folder).await.map_err(unbuilt)?;
+        let (catalog, entry) = (self.maker.catalog()?, self.scratch.entry(job));
+        let mut root = self.scratch.location(job);
+        if self.is_in_table_bucket(job) {
+            self.created.push(entry.clone());
+            root = catalog.reserve_scratch(&entry).await?.unwrap_or(root);
+        }
+        let folder = self.staging.path().join(job.table());
+        let metadata_file = tables::build(&root, job, self.days, &folder).await.map_err(unbuilt)?;
         let staged = Location::resolve(&folder.to_string_lossy(), None).map_err(unbuilt)?;
         for object in objects_under(&*self.storage, &staged).await? {
             self.storage.write(&root.join(&object.key), self.storage.read(&staged.join(&object.key)).await?).await?;
         }
-        let entry = self.scratch.entry(job);
-        match &self.register {
-            _ if !job.is_in_catalog() => Ok(()),
-            Register::Sqlite(catalog) => {
-                catalog.register(&entry.database, &entry.table, &metadata_file.unwrap_or_default()).map_err(unbuilt)
-            }
-            Register::Glue(glue) => {
-                let created = glue.create_scratch(&entry, &root, metadata_file.as_deref()).await;
-                // A request with no clear answer may have made it.
-                self.created.extend((!created.as_ref().is_err_and(Error::is_lasting)).then(|| entry.clone()));
-                created?;
-                if job != Job::Partitions {
-                    return Ok(());
-                }
-                let partitions = [self.days.old, self.days.recent].map(|day| PartitionDefinition {
-                    values: vec![day.format("%F")],
-                    location: Some(root.join(&partition(day)).to_string()),
-                    ..PartitionDefinition::default()
-                });
-                glue.create_partitions(&entry, &partitions).await
-            }
+        if !job.is_in_catalog() {
+            return Ok(());
         }
+        let created = catalog.create_scratch(&entry, &root, metadata_file.as_deref()).await;
+        // A request with no clear answer may have made it.
+        if !created.as_ref().is_err_and(Error::is_lasting) && !self.created.contains(&entry) {
+            self.created.push(entry.clone());
+        }
+        if created.is_err() || job != Job::Partitions {
+            return created;
+        }
+        let partitions = [self.days.old, self.days.recent].map(|day| PartitionDefinition {
+            values: vec![day.format("%F")],
+            location: Some(root.join(&partition(day)).to_string()),
+            ..PartitionDefinition::default()
+        });
+        catalog.create_partitions(&entry, &partitions).await
+    }
+
+    pub async fn try_catalog(&mut self) -> Result<()> {
+        self.make(Job::Contract).await?;
+        catalog_contract::run(self.maker.catalog()?, &*self.storage, &self.scratch.entry(Job::Contract)).await
     }
 
     /// By the server's clock, which may be ahead of ours.
@@ -122,10 +138,13 @@ impl Lake {
 
     pub async fn remove(&self) -> Vec<Check> {
         let mut checks = Vec::new();
-        if let (Register::Glue(glue), false) = (&self.register, self.created.is_empty()) {
+        if let Ok(catalog) = self.maker.catalog()
+            && !self.created.is_empty()
+            && !matches!(self.server(), Some(Server::Sqlite { .. }))
+        {
             let mut dropped = Ok(());
             for entry in &self.created {
-                dropped = dropped.and(glue.drop_scratch(entry).await);
+                dropped = dropped.and(catalog.drop_scratch(entry).await);
             }
             checks.push(Check::of("remove the tables", None, dropped));
         }

@@ -5,11 +5,11 @@ mod tables;
 mod trial;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
+use lakesweep_shared::policy::{CatalogChoice, Server};
 use lakesweep_shared::report::count;
 use lakesweep_shared::selftest::{Check, Job, Scratch, Verdict, contract};
-use lakesweep_shared::storage::{AnyStorage, Location, Storage};
+use lakesweep_shared::storage::Location;
 use lakesweep_shared::{Error, Result, clock};
 use serde_json::json;
 
@@ -36,9 +36,12 @@ pub struct Args {
     /// The bucket for the scratch tables, or an s3:// URI of a folder in it
     #[arg(long, value_name = "NAME")]
     bucket: String,
-    /// The Glue database for them [default: a temporary catalog on this machine]
+    /// The database for them [default: a temporary catalog on this machine]
     #[arg(long, value_name = "NAME")]
     database: Option<String>,
+    /// The catalog of that database, written as in a policy [default: Glue]
+    #[arg(long, value_name = "YAML", requires = "database")]
+    catalog: Option<String>,
     /// Run the jobs through this deployed state machine, with its roles
     #[arg(long, value_name = "ARN", requires = "database")]
     state_machine: Option<String>,
@@ -57,9 +60,17 @@ fn on_s3(place: &str) -> Result<Location> {
 }
 
 impl Args {
-    fn why_not(&self, job: Job) -> Option<&'static str> {
+    fn why_not(&self, lake: &Lake, job: Job) -> Option<&'static str> {
         match job {
             Job::Partitions if self.database.is_none() => Some("it needs --database"),
+            Job::Partitions | Job::Athena
+                if self.database.is_some() && !matches!(lake.server(), Some(Server::Glue)) =>
+            {
+                Some("it needs a Glue catalog")
+            }
+            Job::Expiry | Job::Archive | Job::Erasure if lake.is_in_table_bucket(job) => {
+                Some("S3 Tables lets nobody list or delete a table's files")
+            }
             Job::Athena if self.workgroup.is_none() && self.state_machine.is_none() => Some("it needs --workgroup"),
             Job::Erasure if self.state_machine.is_some() && self.state.is_none() => Some("it needs --state"),
             _ => None,
@@ -69,8 +80,12 @@ impl Args {
 
 async fn try_jobs(args: &Args, lake: &mut Lake, state: Location) -> Vec<Check> {
     let (mut checks, mut made) = (Vec::new(), Vec::new());
+    // Through a deployment, only its roles need the right to commit.
+    if args.state_machine.is_none() {
+        checks.push(Check::of(title(Job::Contract), None, lake.try_catalog().await));
+    }
     for job in JOBS {
-        match args.why_not(job) {
+        match args.why_not(lake, job) {
             Some(why) => checks.push(Check::new(title(job), Verdict::Skipped, why)),
             None => match lake.make(job).await {
                 Ok(()) => made.push(job),
@@ -91,17 +106,21 @@ pub async fn run(args: Args) -> Result<Answer> {
     let scratch = Scratch {
         id: clock::new_id().simple().to_string()[..12].to_owned(),
         under: on_s3(&args.bucket)?,
-        database: args.database.as_deref().unwrap_or("scratch").to_lowercase(),
+        database: args.database.as_deref().map_or("scratch".to_owned(), |name| {
+            if args.catalog.is_some() { name.to_owned() } else { name.to_lowercase() }
+        }),
         jobs: JOBS.to_vec(),
     };
     scratch.selection()?;
-    let (root, storage) = (scratch.root(), Arc::new(AnyStorage::default()) as Arc<dyn Storage>);
+    let root = scratch.root();
     let state = args.state.as_deref().map_or_else(|| Ok(root.join("state")), on_s3)?;
-    let mut lake = Lake::new(scratch, storage.clone(), args.database.is_some()).await?;
+    let catalog =
+        args.database.as_ref().map(|_| CatalogChoice::to_json(args.catalog.as_deref().unwrap_or("{type: glue}")));
+    let mut lake = Lake::new(scratch, catalog.transpose()?).await?;
     eprintln!("{}", printable(&format!("Working in {root}, on tables named {}*", lake.scratch.start_of_names())));
     let _progress = Progress::start("testing");
 
-    let mut checks = contract::run(&storage, &root.join("contract")).await;
+    let mut checks = contract::run(&lake.storage, &root.join("contract")).await;
     let has_written = !checks[0].has_failed();
     let catalog = lake.check_catalog().await;
     if checks.iter().take(contract::ESSENTIAL).chain(&catalog).any(Check::has_failed) {

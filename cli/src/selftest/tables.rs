@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use jiff::Timestamp;
-use lakesweep_shared::selftest::{Job, KEPT_DAYS, Scratch};
+use lakesweep_shared::selftest::{Job, KEPT_DAYS};
+use lakesweep_shared::storage::Location;
 
 use crate::sample::iceberg_table::IcebergTable;
 use crate::sample::rows::{self, Day};
@@ -60,7 +61,7 @@ pub fn partition(day: Day) -> String {
 }
 
 /// Writes the job's table into a local folder. Answers with its metadata file, if it is an Iceberg table.
-pub async fn build(scratch: &Scratch, job: Job, days: Days, folder: &Path) -> Built<Option<String>> {
+pub async fn build(root: &Location, job: Job, days: Days, folder: &Path) -> Built<Option<String>> {
     let (all, ago) = (days.of(job), |number| Day::before(days.now, number));
     match job {
         Job::Vacuum => {
@@ -75,7 +76,7 @@ pub async fn build(scratch: &Scratch, job: Job, days: Days, folder: &Path) -> Bu
             Ok(None)
         }
         _ => {
-            let mut table = IcebergTable::create(folder, scratch.location(job).to_string())?;
+            let mut table = IcebergTable::create(folder, root.to_string())?;
             if matches!(job, Job::Expiry | Job::Athena) {
                 table.overwrite(&all, ago(2)).await?;
                 table.write_file(days.old, days.old)?;

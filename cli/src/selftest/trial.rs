@@ -37,6 +37,7 @@ pub fn title(job: Job) -> &'static str {
         Job::Erasure => "erasure",
         Job::Archive => "archiving",
         Job::Unarchive => "taking tags back",
+        Job::Contract => "catalog commits",
     }
 }
 
@@ -82,6 +83,9 @@ impl Trial<'_> {
     }
 
     async fn check_files(&self, job: Job) -> Result<()> {
+        if self.lake.is_in_table_bucket(job) {
+            return Ok(());
+        }
         let (storage, root) = (&*self.lake.storage, self.lake.scratch.location(job));
         let mut files = objects_under(storage, &root).await?;
         files.retain(|file| file.key.ends_with(".parquet") && !file.key.starts_with('_'));

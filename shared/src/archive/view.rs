@@ -105,8 +105,8 @@ pub async fn keep(
     approved: Option<&Approved>,
     report: &mut TableReport,
 ) -> Result<()> {
-    let Entry { database, table: name } = table.entry()?.clone();
-    let entry = Entry { database, table: view.name.replace("{table}", &name).to_lowercase() };
+    let own = table.entry()?;
+    let entry = Entry { table: view.name.replace("{table}", &own.table).to_lowercase(), ..own.clone() };
     let (wanted, existing) = (definition(ctx, table, source, archive, view)?, ctx.catalog()?.view(&entry).await?);
     let name = format!("{}.{}", entry.database, entry.table);
     match &existing {

@@ -1,5 +1,6 @@
 //! AWS configuration, loaded on first use so that a local lake needs no credentials.
 
+mod account;
 mod meter;
 pub mod patience;
 
@@ -12,6 +13,7 @@ use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_s3::error::ProvideErrorMetadata;
 use tokio::sync::OnceCell;
 
+pub use self::account::config_for;
 pub use self::meter::{Meter, take_requests};
 
 static CONFIG: OnceCell<SdkConfig> = OnceCell::const_new();
@@ -45,10 +47,12 @@ pub fn describe<E: ProvideErrorMetadata + StdError>(error: &E) -> String {
     match (error.code(), error.message()) {
         (Some(code), Some(message)) => format!("{code}: {message}"),
         (Some(code), None) => code.to_owned(),
-        (None, _) => {
-            let first: &dyn StdError = error;
-            let causes = std::iter::successors(Some(first), |&cause| cause.source());
-            causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-        }
+        (None, _) => causes(error),
     }
+}
+
+/// An error with all that lies behind it.
+pub fn causes(error: &dyn StdError) -> String {
+    let causes = std::iter::successors(Some(error), |&cause| cause.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

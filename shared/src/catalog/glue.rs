@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use async_trait::async_trait;
+use aws_config::SdkConfig;
 use aws_sdk_glue::Client;
 use aws_sdk_glue::config::retry::RetryConfig;
 use aws_sdk_glue::error::ProvideErrorMetadata;
@@ -10,13 +11,13 @@ use aws_sdk_glue::types::{Column, PartitionValueList, StorageDescriptor, Table a
 use futures::{StreamExt, stream};
 
 use super::glue_table::{self, METADATA_LOCATION};
+use super::sight::Sight;
 use super::{
     Catalog, Entry, ExistingView, HiveTable, Inventory, Kind, Partition, PartitionDefinition, Pointer, Swap, Table,
-    ViewDefinition, glue_partition,
+    ViewDefinition, glue_partition, glue_scratch,
 };
 use crate::aws::patience::{self, Patience};
-use crate::aws::{self, Meter, describe};
-use crate::policy::Pattern;
+use crate::aws::{Meter, describe};
 use crate::report::Request;
 use crate::storage::Location;
 use crate::sweep::refusal::Refusal;
@@ -27,31 +28,31 @@ const PARTITIONS_PER_DELETE: usize = 25;
 const PARTITIONS_PER_CREATE: usize = 100;
 
 pub struct Glue {
-    pub(super) client: Client,
-    ignored: Vec<Pattern>,
-    /// A database and the start of its tables' names, if all other tables are to be out of sight.
-    pub(super) only: Option<(String, String)>,
+    client: Client,
+    sight: Sight,
 }
 
 impl Glue {
-    pub async fn connect(ignored: Vec<Pattern>) -> Self {
-        let config = aws_sdk_glue::config::Builder::from(aws::config().await).interceptor(Meter::Of(Request::Glue));
+    pub fn connect(shared: &SdkConfig, sight: Sight) -> Self {
+        let config = aws_sdk_glue::config::Builder::from(shared).interceptor(Meter::Of(Request::Glue));
         let config = config.interceptor(Patience).retry_classifier(Patience).retry_partition(patience::unrationed());
-        Self { client: Client::from_conf(config.build()), ignored, only: None }
+        Self { client: Client::from_conf(config.build()), sight }
     }
 
     /// The databases that hold tables of their own. A linked database shows another one's.
-    async fn databases(&self) -> Result<Vec<String>> {
-        let mut names = Vec::new();
+    async fn databases(&self) -> Result<Inventory> {
+        let mut found = Inventory::default();
         let mut pages = self.client.get_databases().into_paginator().send();
         while let Some(page) = pages.next().await {
             let page = page.map_err(|error| Error::request("list the Glue databases", describe(&error)))?;
             let own = page.database_list.into_iter().filter(|database| database.target_database.is_none());
-            names.extend(own.map(|database| database.name));
+            for database in own.filter(|database| self.sight.has_database(&database.name)) {
+                let folder = database.location_uri.as_deref().and_then(Location::parse);
+                found.folders.extend(folder.map(|folder| (database.name.clone(), folder)));
+                found.databases.push(database.name);
+            }
         }
-        names.retain(|name| !self.ignored.iter().any(|pattern| pattern.matches(name)));
-        names.retain(|name| self.only.as_ref().is_none_or(|(database, _)| database == name));
-        Ok(names)
+        Ok(found)
     }
 
     async fn tables(&self, database: String) -> (String, Result<Vec<Table>, String>) {
@@ -65,9 +66,7 @@ impl Glue {
                 Err(error) => return (database, Err(describe(&error))),
             }
         }
-        if let Some((_, start)) = &self.only {
-            tables.retain(|table: &Table| table.entry.as_ref().is_some_and(|entry| entry.table.starts_with(start)));
-        }
+        tables.retain(|table: &Table| table.entry.as_ref().is_some_and(|entry| self.sight.has_table(&entry.table)));
         (database, Ok(tables))
     }
 
@@ -85,7 +84,7 @@ impl Glue {
 #[async_trait]
 impl Catalog for Glue {
     async fn inventory(&self) -> Result<Inventory> {
-        let mut inventory = Inventory { databases: self.databases().await?, ..Inventory::default() };
+        let mut inventory = self.databases().await?;
         let listings = stream::iter(inventory.databases.clone()).map(|database| self.tables(database));
         let mut listings = listings.buffered(PARALLEL_DATABASES);
         while let Some((database, listing)) = listings.next().await {
@@ -103,7 +102,9 @@ impl Catalog for Glue {
         let metadata = parameters.get(METADATA_LOCATION).cloned();
         let metadata =
             metadata.ok_or_else(|| Error::Failed(format!("Glue has no `{METADATA_LOCATION}` for the table")))?;
-        Ok(Pointer { metadata, parameters, is_governed: definition.is_registered_with_lake_formation })
+        let (previous, is_governed) =
+            (parameters.get("previous_metadata_location").cloned(), definition.is_registered_with_lake_formation);
+        Ok(Pointer { metadata, parameters, is_governed, previous, ..Pointer::default() })
     }
 
     async fn swap(&self, entry: &Entry, from: &str, to: &str) -> Result<Swap> {
@@ -134,6 +135,14 @@ impl Catalog for Glue {
             ) => Err(failed(describe(&error))),
             _ => Ok(Swap::Unknown(describe(&error))),
         }
+    }
+
+    async fn create_scratch(&self, entry: &Entry, root: &Location, metadata_file: Option<&str>) -> Result<()> {
+        glue_scratch::create(&self.client, entry, root, metadata_file).await
+    }
+
+    async fn drop_scratch(&self, entry: &Entry) -> Result<()> {
+        glue_scratch::remove(&self.client, entry).await
     }
 
     async fn hive_table(&self, entry: &Entry) -> Result<HiveTable> {

@@ -1,12 +1,12 @@
 //! The self-test's tables in Glue. No job creates or drops a table.
 
+use aws_sdk_glue::Client;
 use aws_sdk_glue::error::{BuildError, ProvideErrorMetadata};
 use aws_sdk_glue::types::{Column, StorageDescriptor, TableInput};
 
+use super::Entry;
 use super::glue_table::METADATA_LOCATION;
-use super::{Entry, Glue};
 use crate::aws::describe;
-use crate::selftest::Scratch;
 use crate::storage::Location;
 use crate::{Error, Result};
 
@@ -25,28 +25,18 @@ fn definition(name: &str, root: &Location, metadata_file: Option<&str>) -> Resul
     }
 }
 
-impl Glue {
-    /// Shows the scratch tables and no other.
-    pub async fn of_scratch(scratch: &Scratch) -> Self {
-        let mut glue = Self::connect(Vec::new()).await;
-        glue.only = Some((scratch.database.clone(), scratch.start_of_names()));
-        glue
-    }
+pub async fn create(client: &Client, entry: &Entry, root: &Location, metadata_file: Option<&str>) -> Result<()> {
+    let failed = |cause: String| Error::request(format!("create {} (glue:CreateTable)", entry.table), cause);
+    let input = definition(&entry.table, root, metadata_file).map_err(|error| failed(error.to_string()))?;
+    let request = client.create_table().database_name(&entry.database).table_input(input);
+    request.send().await.map(drop).map_err(|error| failed(describe(&error)))
+}
 
-    /// An Iceberg table or, with no metadata file, a Hive table that is partitioned by `day`.
-    pub async fn create_scratch(&self, entry: &Entry, root: &Location, metadata_file: Option<&str>) -> Result<()> {
-        let failed = |cause: String| Error::request(format!("create {} (glue:CreateTable)", entry.table), cause);
-        let input = definition(&entry.table, root, metadata_file).map_err(|error| failed(error.to_string()))?;
-        let request = self.client.create_table().database_name(&entry.database).table_input(input);
-        request.send().await.map(drop).map_err(|error| failed(describe(&error)))
-    }
-
-    pub async fn drop_scratch(&self, entry: &Entry) -> Result<()> {
-        match self.client.delete_table().database_name(&entry.database).name(&entry.table).send().await {
-            Err(error) if error.code() != Some("EntityNotFoundException") => {
-                Err(Error::request(format!("drop {} (glue:DeleteTable)", entry.table), describe(&error)))
-            }
-            _ => Ok(()),
+pub async fn remove(client: &Client, entry: &Entry) -> Result<()> {
+    match client.delete_table().database_name(&entry.database).name(&entry.table).send().await {
+        Err(error) if error.code() != Some("EntityNotFoundException") => {
+            Err(Error::request(format!("drop {} (glue:DeleteTable)", entry.table), describe(&error)))
         }
+        _ => Ok(()),
     }
 }

@@ -1,23 +1,33 @@
-//! Catalogs: which tables exist, and the compare-and-swap of an Iceberg table's metadata pointer.
+//! Catalogs: which tables exist, and how an Iceberg table's commit becomes its current state.
 
+mod all;
 mod glue;
 mod glue_partition;
 mod glue_scratch;
 mod glue_table;
 mod hive;
+mod jdbc;
+mod postgres;
+mod rest;
+mod s3_tables;
+mod secrets;
+mod sight;
 mod sqlite;
+mod tls;
 mod view;
 
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
-use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use self::glue::Glue;
+pub use self::all::Catalogs;
 pub use self::hive::{HiveTable, Partition, PartitionDefinition};
+pub use self::s3_tables::Upkeep;
 pub use self::view::{ExistingView, ViewDefinition};
-use crate::policy::CatalogChoice;
+use crate::leftovers::Sighting;
 use crate::storage::Location;
 use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
@@ -49,16 +59,28 @@ impl fmt::Display for Kind {
 }
 
 /// A table's name in its catalog.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
+    /// `None` for the default catalog.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub catalog: Option<String>,
+    /// The levels of a nested namespace are joined by dots.
     pub database: String,
+    /// Those levels, where a dot may also be part of one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub levels: Vec<String>,
     pub table: String,
+}
+
+/// What a database or a table is called across catalogs.
+pub fn qualified(catalog: Option<&str>, name: &str) -> String {
+    catalog.map_or_else(|| name.to_owned(), |catalog| format!("{catalog}.{name}"))
 }
 
 /// A table of the catalog, or a `paths` entry of the policy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Table {
-    /// `database.table`, or the path.
+    /// `database.table`, `catalog.database.table`, or the path.
     pub name: String,
     pub kind: Kind,
     pub entry: Option<Entry>,
@@ -69,6 +91,9 @@ pub struct Table {
     /// The run does not cover it, and only reads it for the certificate of an erasure.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_scanned: bool,
+    /// Set for a folder that looks like a table and belongs to none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leftover: Option<Sighting>,
 }
 
 /// What, by the catalog's word, names a table's files. They may lie anywhere.
@@ -85,22 +110,22 @@ pub enum FileIndex {
 }
 
 impl Table {
+    fn named(name: String, kind: Kind) -> Self {
+        Self { name, kind, entry: None, locations: Vec::new(), file_index: None, only_scanned: false, leftover: None }
+    }
+
     pub fn in_catalog(database: &str, table: &str, kind: Kind) -> Self {
-        let entry = Entry { database: database.to_owned(), table: table.to_owned() };
-        Self {
-            name: format!("{database}.{table}"),
-            kind,
-            entry: Some(entry),
-            locations: Vec::new(),
-            file_index: None,
-            only_scanned: false,
-        }
+        let entry = Entry { database: database.to_owned(), table: table.to_owned(), ..Entry::default() };
+        Self { entry: Some(entry), ..Self::named(format!("{database}.{table}"), kind) }
     }
 
     /// What lies at a path of the policy.
     pub fn at_path(path: &str, kind: Kind) -> Self {
-        let locations = Vec::from_iter(Location::parse(path));
-        Self { name: path.to_owned(), kind, entry: None, locations, file_index: None, only_scanned: false }
+        Self { locations: Vec::from_iter(Location::parse(path)), ..Self::named(path.to_owned(), kind) }
+    }
+
+    pub fn is_in_table_bucket(&self) -> bool {
+        self.locations.first().is_some_and(Location::is_table_bucket)
     }
 
     /// The Iceberg metadata file that the catalog pointed at when it was listed.
@@ -134,6 +159,36 @@ pub struct Inventory {
     pub tables: Vec<Table>,
     /// Databases whose tables could not be listed, each with the cause.
     pub unreadable: Vec<(String, String)>,
+    /// Where a catalog puts each database's new tables, if it says.
+    pub folders: Vec<(String, Location)>,
+    /// Those of several catalogs that could not be listed at all.
+    pub outages: Vec<Outage>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outage {
+    pub catalog: Option<String>,
+    pub cause: String,
+    /// The buckets in which its tables had files when it was last read. `None` if they may be anywhere.
+    pub reach: Option<BTreeSet<String>>,
+}
+
+impl Outage {
+    /// Local disk counts as one bucket, with no name.
+    pub fn check(&self, root: &Location) -> Result<(), Refusal> {
+        let is_clear = self.reach.as_ref().is_some_and(|all| !all.contains(root.bucket().unwrap_or_default()));
+        // A table bucket holds one table, and nothing in it is ever deleted by us.
+        if is_clear || root.is_table_bucket() { Ok(()) } else { Err(Refusal::CatalogDown(self.to_string())) }
+    }
+}
+
+impl fmt::Display for Outage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.catalog {
+            Some(name) => write!(f, "the catalog `{name}` could not be listed: {}", self.cause),
+            None => write!(f, "the default catalog could not be listed: {}", self.cause),
+        }
+    }
 }
 
 /// An Iceberg table's current metadata file.
@@ -141,10 +196,28 @@ pub struct Inventory {
 pub struct Pointer {
     pub metadata: String,
     /// Properties that the catalog holds beside the table's own.
-    pub parameters: std::collections::HashMap<String, String>,
+    pub parameters: HashMap<String, String>,
     /// Whether its location is registered with Lake Formation.
     pub is_governed: bool,
+    /// The file before it, if the catalog remembers that.
+    pub previous: Option<String>,
+    /// The metadata itself, if the catalog has sent it.
+    pub json: Option<Bytes>,
+    pub protocol: Protocol,
 }
+
+/// How a catalog takes a commit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protocol {
+    /// We write the metadata file, and [`Catalog::swap`] moves the pointer to it.
+    #[default]
+    Swap,
+    /// The catalog writes it, from what [`Catalog::update`] sends.
+    Updates,
+}
+
+/// The table property by which a catalog says that its clients are to delete no file.
+pub const DELETE_ENABLED: &str = "s3.delete-enabled";
 
 #[derive(Debug)]
 pub enum Swap {
@@ -166,6 +239,35 @@ pub trait Catalog: Send + Sync {
 
     /// Moves the pointer from `from` to `to`. An error means that it certainly did not move.
     async fn swap(&self, entry: &Entry, from: &str, to: &str) -> Result<Swap>;
+
+    /// Sends the REST protocol's requirements and updates. An error means that they certainly had no effect.
+    async fn update(&self, _entry: &Entry, _commit: &serde_json::Value) -> Result<Swap> {
+        Err(Error::Failed("only a REST catalog takes updates".into()))
+    }
+
+    /// Makes a table's files reachable, where that takes keys other than our own.
+    async fn admit(&self, _table: &Table) -> Result<()> {
+        Ok(())
+    }
+
+    /// When the catalog itself deletes what the table no longer needs. `None` if it does not say.
+    async fn upkeep(&self, _entry: &Entry) -> Result<Option<Upkeep>> {
+        Ok(None)
+    }
+
+    /// For a self-test, as the next two are: the place of a new table, if the catalog chooses it.
+    async fn reserve_scratch(&self, _entry: &Entry) -> Result<Option<Location>> {
+        Ok(None)
+    }
+
+    /// An Iceberg table or, with no metadata file, a Hive table that is partitioned by `day`.
+    async fn create_scratch(&self, _entry: &Entry, _root: &Location, _metadata_file: Option<&str>) -> Result<()> {
+        Err(Error::Failed("this catalog takes no scratch table".into()))
+    }
+
+    async fn drop_scratch(&self, _entry: &Entry) -> Result<()> {
+        Ok(())
+    }
 
     async fn hive_table(&self, _entry: &Entry) -> Result<HiveTable> {
         Err(only_glue())
@@ -210,11 +312,4 @@ pub trait Catalog: Send + Sync {
 
 fn only_glue() -> Error {
     Error::Failed("only a Glue catalog has Hive tables and views".into())
-}
-
-pub async fn open(choice: &CatalogChoice) -> Result<Arc<dyn Catalog>> {
-    Ok(match choice {
-        CatalogChoice::Glue { ignore_databases } => Arc::new(Glue::connect(ignore_databases.clone()).await),
-        CatalogChoice::Sqlite { path, name } => Arc::new(sqlite::Sqlite::open(path, name.as_deref())?),
-    })
 }

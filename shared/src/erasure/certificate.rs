@@ -103,7 +103,11 @@ pub async fn settle(state: &State, run: &str, ids: &[String], loaded: &[Request]
         let Some(summary) = Summary::load(state, id).await? else { continue };
         if summary.cancelled.is_none() && state.load::<Certificate>(&certificate_key(id)).await?.is_none() {
             let standings = Standing::all(state, &summary).await?;
-            if standings.iter().any(|own| own.report.state != ErasureState::Complete || own.run != run) {
+            let are_all = |state| standings.iter().all(|own| own.report.state == state && own.run == run);
+            // Only a run that was free to remove rows gives a date.
+            let is_past_its_date =
+                are_all(ErasureState::Unproven) && standings.iter().all(|own| own.report.complete_by.is_some());
+            if !are_all(ErasureState::Complete) && !is_past_its_date {
                 continue;
             }
             let request = match loaded.iter().find(|request| request.summary.id == *id) {
@@ -117,7 +121,9 @@ pub async fn settle(state: &State, run: &str, ids: &[String], loaded: &[Request]
             for standing in &standings {
                 state.save(&standing.scan_key(), &Scan::default()).await?;
             }
-            state.create(&certificate_key(id), &Certificate::new(&summary, &standings, unreached)).await?;
+            if !is_past_its_date {
+                state.create(&certificate_key(id), &Certificate::new(&summary, &standings, unreached)).await?;
+            }
         }
         if let Some(certificate) = state.load::<Certificate>(&certificate_key(id)).await? {
             state.storage().write(&state.root.join(&page_key(id)), page::render(&certificate)).await?;

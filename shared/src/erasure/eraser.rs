@@ -111,6 +111,9 @@ impl Eraser<'_> {
                     self.work.foreseen_rows = self.work.rows.deleted_rows;
                     return self.preview(ErasureState::Waiting).await.map(Step::Done);
                 }
+                Phase::Look | Phase::Rows if root.is_table_bucket() && !ctx.dry_run => {
+                    return self.leave_to_aws(lookout).await.map(Step::Done);
+                }
                 Phase::Look if ctx.dry_run => {
                     self.work.foreseen_rows = self.holding().flat_map(|trace| trace.finding.people.values()).sum();
                     return self.preview(ErasureState::Waiting).await.map(Step::Done);
@@ -316,7 +319,7 @@ impl Eraser<'_> {
     }
 
     /// Makes a state of the table that tells nothing, so that all before it can expire.
-    async fn seal(&mut self, lookout: &Lookout) -> Result<()> {
+    pub(super) async fn seal(&mut self, lookout: &Lookout) -> Result<()> {
         let (ctx, table) = (self.ctx, self.table);
         let approved = approve(ctx, table, &lookout.root)?;
         // Somebody's own DELETE, or a row that came and went, leaves traces that an earlier seal does not cover.

@@ -1,5 +1,6 @@
 //! Erasure: removes the rows of given people from tables and from all that still holds them, and proves it by a scan.
 
+mod bar;
 mod cell;
 mod census;
 mod certificate;
@@ -18,6 +19,7 @@ mod phrases;
 mod purge;
 mod records;
 mod request;
+mod s3_tables;
 mod scan;
 mod spelling;
 mod standing;
@@ -26,6 +28,7 @@ mod subject;
 mod values;
 mod verdict;
 
+pub(crate) use self::bar::Bar;
 pub use self::census::{Census, name_lines};
 pub(crate) use self::certificate::certified_since;
 pub use self::certificate::{certificate_key, page_key, settle};

@@ -8,7 +8,7 @@ use super::inspect::{Constants, Lookout};
 use super::records::Dialect;
 use super::scan::Search;
 use super::{Request, Subject};
-use crate::catalog::{HiveTable, Kind, Table};
+use crate::catalog::{HiveTable, Kind, Table, qualified};
 use crate::context::Context;
 use crate::formats::delta::{DeltaTable, is_delta};
 use crate::formats::iceberg::IcebergTable;
@@ -30,7 +30,10 @@ pub enum Opened {
 async fn is_dropped(ctx: &Context, table: &Table) -> Result<bool> {
     if let Some(entry) = &table.entry {
         let inventory = ctx.catalog()?.inventory().await?;
-        let is_unlisted = inventory.unreadable.iter().any(|(database, _)| *database == entry.database);
+        let database = qualified(entry.catalog.as_deref(), &entry.database);
+        let is_unlisted =
+            inventory.unreadable.iter().any(|(own, _)| format!("{database}.").starts_with(&format!("{own}.")))
+                || inventory.outages.iter().any(|outage| outage.catalog == entry.catalog);
         return Ok(!is_unlisted && !inventory.tables.iter().any(|own| own.name == table.name && own.kind == table.kind));
     }
     let root = table.location()?;
@@ -201,7 +204,9 @@ impl Opened {
         if !matches!(self, Self::Dropped(_) | Self::Folder(_)) {
             // The catalog's word on where the metadata is may be as old as the request.
             let file_index = table.file_index.clone().filter(|_| table.kind == Kind::Hive);
-            let today = Table { locations: vec![root.clone()], file_index, ..table.clone() };
+            // Where nothing can be listed, every file is looked for by its name.
+            let locations = if root.is_table_bucket() { Vec::new() } else { vec![root.clone()] };
+            let today = Table { locations, file_index, ..table.clone() };
             let mut visit = |place, extent| {
                 places.insert((place, extent));
             };
@@ -209,7 +214,7 @@ impl Opened {
         }
         let has_moved = |earlier: &&Location| !root.contains(earlier) && !earlier.contains(root);
         places.extend(table.locations.first().filter(has_moved).map(|earlier| (earlier.clone(), Extent::Folder)));
-        places.retain(|(place, _)| !root.canonical().contains(place));
+        places.retain(|(place, _)| root.is_table_bucket() || !root.canonical().contains(place));
         Ok(places.into_iter().collect())
     }
 

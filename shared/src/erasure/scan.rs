@@ -137,6 +137,22 @@ async fn list(ctx: &Context, folder: &Location, is_versioned: bool) -> Result<Ve
     Ok(all.0.into_iter().map(|version| Listed { folder: folder.clone(), version, is_versioned }).collect())
 }
 
+/// In place of a listing, for storage that has none. Its files are never written twice.
+async fn look_up(ctx: &Context, root: &Location, files: &[(Location, Extent)]) -> Result<Vec<Listed>> {
+    let look = |file: Location| async move {
+        let uri = file.to_string();
+        let (folder, key) = match root.relative(&uri) {
+            Some(key) => (root.clone(), key.into_owned()),
+            None => (file.parent().unwrap_or_else(|| file.clone()), file.name().to_owned()),
+        };
+        let listed =
+            |size| Listed { folder, version: current(key, String::new(), size, i64::MAX), is_versioned: false };
+        Ok::<_, crate::Error>(Vec::from_iter(ctx.storage.size(&file).await?.map(listed)))
+    };
+    let files: Vec<_> = files.iter().map(|(file, _)| file.clone()).collect();
+    stream::iter(files).map(look).buffer_unordered(4 * PARALLEL_OBJECTS).try_concat().await
+}
+
 /// Each folder is listed once, for the files that are wanted from it.
 async fn list_elsewhere(ctx: &Context, places: &[(Location, Extent)]) -> Result<Vec<Listed>> {
     let mut folders = HashMap::<Location, Option<HashSet<String>>>::new();
@@ -217,8 +233,13 @@ impl Scan {
 
     pub async fn run(&mut self, ctx: &Context, search: &Search, deadline: Deadline) -> Result<Step<Scanned>> {
         let root = &search.lookout.root;
-        let mut all = list(ctx, root, is_versioned(ctx, root).await?).await?;
-        all.extend(list_elsewhere(ctx, &search.elsewhere).await?);
+        let all = if root.is_table_bucket() {
+            look_up(ctx, root, &search.elsewhere).await?
+        } else {
+            let mut all = list(ctx, root, is_versioned(ctx, root).await?).await?;
+            all.extend(list_elsewhere(ctx, &search.elsewhere).await?);
+            all
+        };
         let stored = all.iter().filter(|listed| !listed.version.is_marker).map(|listed| file_id(&listed.at()));
         let lookout = Lookout { stored: Arc::new(stored.collect()), ..search.lookout.clone() };
         let search = &Search { lookout, elsewhere: Vec::new(), early_before_ms: search.early_before_ms };

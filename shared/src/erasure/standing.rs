@@ -82,7 +82,7 @@ pub async fn overdue(state: &State, now: Timestamp) -> Result<Vec<(String, Erasu
     for id in open_ids(state).await? {
         let Some(request) = Summary::load(state, &id).await? else { continue };
         let is_late = |report: &ErasureReport| match report.state {
-            ErasureState::Complete | ErasureState::Cancelled => false,
+            ErasureState::Complete | ErasureState::Cancelled | ErasureState::Unproven => false,
             ErasureState::Waiting => report.complete_by.unwrap_or(request.created) < now,
             _ => true,
         };

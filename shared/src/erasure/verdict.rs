@@ -39,7 +39,7 @@ impl Eraser<'_> {
     }
 
     /// What keeps rows in place, whatever history does.
-    async fn obstacles(&self, opened: &Opened, successor: Option<&Opened>) -> Result<Vec<String>> {
+    pub(super) async fn obstacles(&self, opened: &Opened, successor: Option<&Opened>) -> Result<Vec<String>> {
         let (ctx, rows, scanned) = (self.ctx, &self.work.rows, &self.work.found);
         let archived = rows.left_archived.iter().take(EXAMPLES);
         let mut found: Vec<_> = archived
@@ -76,10 +76,11 @@ impl Eraser<'_> {
         own.state = if !blockers.is_empty() {
             ErasureState::Blocked
         } else if self.work.found.firm().next().is_none() && self.work.foreseen_rows == 0 {
-            ErasureState::Complete
+            if opened.root().is_table_bucket() { ErasureState::Unproven } else { ErasureState::Complete }
         } else {
             unless_clean
         };
+        own.complete_by.take_if(|_| own.state == ErasureState::Unproven);
         (own.blockers, own.out_of_reach) = (blockers, obstacles::out_of_reach(self.ctx, opened.root()).await);
         Ok(())
     }

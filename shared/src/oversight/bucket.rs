@@ -9,6 +9,7 @@ use aws_sdk_s3::types::{ExpirationStatus, LifecycleRule};
 use tokio::sync::Mutex;
 
 use crate::aws::describe;
+use crate::context::Context;
 use crate::policy::Class;
 use crate::storage::{Location, S3};
 use crate::{Error, Result};
@@ -99,25 +100,28 @@ impl Bucket {
 type Failure = (String, String);
 
 /// Asks about each bucket once. A failure is remembered too.
-#[derive(Default)]
 pub struct Buckets {
     s3: S3,
     known: Mutex<HashMap<String, Result<Arc<Bucket>, Failure>>>,
 }
 
 impl Buckets {
-    /// Local disk is a bucket that does nothing.
+    pub fn new(ctx: &Context) -> Self {
+        Self { s3: S3::with_routes(ctx.routes.clone()), known: Mutex::default() }
+    }
+
+    /// Local disk and a table bucket have no settings that we could read.
     pub async fn of(&self, place: &Location) -> Result<Arc<Bucket>> {
-        let Some(name) = place.bucket() else { return Ok(Arc::default()) };
+        let Some(name) = place.bucket().filter(|_| !place.is_table_bucket()) else { return Ok(Arc::default()) };
         let mut known = self.known.lock().await;
         if !known.contains_key(name) {
-            known.insert(name.to_owned(), self.read(name).await.map(Arc::new));
+            known.insert(name.to_owned(), self.read(name, place).await.map(Arc::new));
         }
         known[name].clone().map_err(|(action, cause)| Error::request(action, cause))
     }
 
-    async fn read(&self, name: &str) -> Result<Bucket, Failure> {
-        let client = self.s3.client().await;
+    async fn read(&self, name: &str, place: &Location) -> Result<Bucket, Failure> {
+        let client = self.s3.account_client(place).await;
         let failed = |right: &str, cause| (format!("read the settings of bucket {name} ({right})"), cause);
         let versioning = client.get_bucket_versioning().bucket(name).send().await;
         let versioning = versioning.map_err(|error| failed("s3:GetBucketVersioning", describe(&error)))?;

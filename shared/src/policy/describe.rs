@@ -115,7 +115,7 @@ impl Policy {
                 )
             }));
         }
-        if self.rules.is_empty() {
+        if self.rules.is_empty() && self.leftovers.is_none() {
             warnings.push("there are no rules, so nothing will be done".to_owned());
         }
         if self.limits.allow_short_ages {

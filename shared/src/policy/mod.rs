@@ -1,13 +1,17 @@
 //! The policy file: its keys, its checks, and what it asks for one table. No I/O happens here.
 
+mod address;
 mod age;
 mod archive;
+mod catalog;
 mod compact;
 mod describe;
+mod leftovers;
 mod parse;
 mod pattern;
 mod ranking;
 mod retention;
+mod secret;
 mod terms;
 mod validate;
 
@@ -18,21 +22,29 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_saphyr::Spanned;
 
+pub use self::address::{PostgresAddress, check_private};
 pub use self::age::{Age, DAY_MS, DayEdge, Moment, OlderThan};
 pub use self::archive::{Archive, Class, Price, View};
+use self::catalog::CatalogKeys;
+pub use self::catalog::{Account, CatalogChoice, Connection, Login, PostgresSettings, RestSettings, Server};
 pub use self::compact::{Bytes, Compact};
+pub use self::leftovers::Leftovers;
 pub use self::parse::{Source, decode_text};
 use self::parse::{at_least_one, one_or_many, section, time_zone};
 pub use self::pattern::{FileGlob, Pattern};
 pub use self::retention::Retention;
+pub use self::secret::{Secret, Setting};
 pub use self::terms::{DropLimit, Section, Terms};
-use crate::catalog::Kind;
+use crate::catalog::{Kind, Table};
 use crate::storage::Location;
 
 /// A policy that has passed every check.
 #[derive(Clone, Debug)]
 pub struct Policy {
+    /// The default catalog, whose tables go by `database.table`.
     pub catalog: Option<CatalogChoice>,
+    /// The others, whose tables go by `catalog.database.table`.
+    pub catalogs: BTreeMap<String, CatalogChoice>,
     pub state: Location,
     pub timezone: TimeZone,
     pub limits: Limits,
@@ -40,12 +52,28 @@ pub struct Policy {
     pub prices: BTreeMap<Class, Price>,
     pub rules: Vec<Rule>,
     pub holds: Vec<Hold>,
+    pub leftovers: Option<Leftovers>,
 }
 
-#[derive(Clone, Debug)]
-pub enum CatalogChoice {
-    Glue { ignore_databases: Vec<Pattern> },
-    Sqlite { path: Location, name: Option<String> },
+impl Policy {
+    /// Each with its name, which the default catalog lacks.
+    pub fn all_catalogs(&self) -> impl Iterator<Item = (Option<&str>, &CatalogChoice)> {
+        let named = self.catalogs.iter().map(|(name, choice)| (Some(name.as_str()), choice));
+        self.catalog.iter().map(|choice| (None, choice)).chain(named)
+    }
+
+    pub fn catalog_named(&self, name: Option<&str>) -> Option<&CatalogChoice> {
+        name.map_or(self.catalog.as_ref(), |name| self.catalogs.get(name))
+    }
+
+    pub fn catalog_of(&self, table: &Table) -> Option<&CatalogChoice> {
+        self.catalog_named(table.entry.as_ref()?.catalog.as_deref())
+    }
+
+    /// The catalog whose name a pattern starts with. `None` for the default one.
+    pub fn catalog_in(&self, pattern: &Pattern) -> Option<&str> {
+        self.catalogs.keys().map(String::as_str).find(|name| pattern.starts_with(name))
+    }
 }
 
 /// The file as written.
@@ -55,6 +83,7 @@ struct Document {
     #[serde(rename = "version")]
     _version: u32,
     catalog: Option<Spanned<CatalogKeys>>,
+    catalogs: Option<BTreeMap<String, Spanned<CatalogKeys>>>,
     state: Option<Spanned<String>>,
     #[serde(default = "utc", deserialize_with = "time_zone")]
     timezone: TimeZone,
@@ -63,27 +92,12 @@ struct Document {
     prices: Option<Spanned<BTreeMap<Class, Price>>>,
     rules: Option<Vec<Spanned<Rule>>>,
     holds: Option<Vec<Spanned<Hold>>>,
+    #[serde(default, deserialize_with = "section")]
+    leftovers: Option<Spanned<Leftovers>>,
 }
 
 fn utc() -> TimeZone {
     TimeZone::UTC
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct CatalogKeys {
-    r#type: CatalogType,
-    path: Option<String>,
-    name: Option<String>,
-    #[serde(default, deserialize_with = "one_or_many")]
-    ignore_databases: Vec<Pattern>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum CatalogType {
-    Glue,
-    Sqlite,
 }
 
 #[derive(Clone, Debug, Deserialize)]

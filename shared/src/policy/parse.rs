@@ -10,7 +10,7 @@ use serde::de::value::{SeqAccessDeserializer, StrDeserializer};
 use serde::de::{Error as _, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::{Document, Policy, validate};
+use super::{CatalogChoice, CatalogKeys, Document, Policy, validate};
 use crate::storage::Location;
 use crate::{Error, Result};
 
@@ -36,6 +36,20 @@ impl Policy {
             let place = line.map(|line| format!(", line {line}")).unwrap_or_default();
             Error::Policy(format!("{}{place}: {what}", source.name))
         })
+    }
+}
+
+impl CatalogChoice {
+    /// What would follow `catalog:` in a policy, as a flag gives it.
+    pub fn parse(text: &str, folder: Option<&Path>) -> Result<Self> {
+        let keys = serde_saphyr::from_str::<CatalogKeys>(text).map_err(|error| explain(&error).1);
+        keys.and_then(|keys| keys.check(folder)).map_err(|what| Error::Usage(format!("--catalog: {what}")))
+    }
+
+    /// The same, for a policy that is made in memory.
+    pub fn to_json(text: &str) -> Result<serde_json::Value> {
+        Self::parse(text, None)?;
+        serde_saphyr::from_str(text).map_err(|error| Error::Usage(format!("--catalog: {}", explain(&error).1)))
     }
 }
 

@@ -21,6 +21,7 @@ fn check_length(text: &str) -> Result<(), String> {
 pub struct Pattern {
     text: String,
     glob: Glob,
+    catalog: Option<String>,
     /// It takes kilobytes, so it is made only when it is needed.
     matcher: OnceLock<Box<GlobMatcher>>,
 }
@@ -39,10 +40,24 @@ impl Pattern {
         !self.text.contains(WILDCARDS)
     }
 
-    /// The database that this names outright, as `sales.*` does and `sales_*.*` does not.
-    pub fn database(&self) -> Option<&str> {
-        let (database, _) = self.text.split_once('.').filter(|_| !self.is_path())?;
-        (!database.contains(WILDCARDS)).then_some(database)
+    /// Its first `parts` parts, if it names them outright, as `sales.*` does one and `sales_*.*` does not.
+    pub fn leading(&self, parts: usize) -> Option<&str> {
+        let (end, _) = self.text.match_indices('.').nth(parts.checked_sub(1)?).filter(|_| !self.is_path())?;
+        Some(&self.text[..end]).filter(|start| !start.contains(WILDCARDS))
+    }
+
+    /// Whether its first part is this name.
+    pub fn starts_with(&self, name: &str) -> bool {
+        self.leading(1).is_some_and(|first| first.eq_ignore_ascii_case(name))
+    }
+
+    /// Keeps a rule's pattern from matching the tables of any catalog but the one that it is written for.
+    pub(super) fn bind_to(&mut self, catalog: Option<&str>) {
+        self.catalog = catalog.map(str::to_owned);
+    }
+
+    pub(super) fn is_for(&self, catalog: Option<&str>) -> bool {
+        self.catalog.as_deref() == catalog
     }
 
     /// The text of a pattern that matches `name` and nothing else.
@@ -65,7 +80,7 @@ impl FromStr for Pattern {
         let text = &if relative { format!("*/{}", text.trim_start_matches("./")) } else { text.to_owned() };
         let glob = GlobBuilder::new(text).case_insensitive(!text.contains('/')).backslash_escape(false).build();
         let glob = glob.map_err(|error| format!("`{typed}` is not a valid wildcard: {}", error.kind()))?;
-        Ok(Self { text: text.clone(), glob, matcher: OnceLock::new() })
+        Ok(Self { text: text.clone(), glob, catalog: None, matcher: OnceLock::new() })
     }
 }
 

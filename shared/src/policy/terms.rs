@@ -81,8 +81,10 @@ fn any_overlap(paths: &[String], place: &Location) -> bool {
 
 impl Rule {
     pub fn covers(&self, table: &Table) -> bool {
-        let named = match table.entry {
-            Some(_) => any_match(&self.tables, &table.name),
+        let named = match &table.entry {
+            Some(entry) => {
+                self.tables.iter().any(|own| own.is_for(entry.catalog.as_deref()) && own.matches(&table.name))
+            }
             None => self.paths.contains(&table.name),
         };
         named

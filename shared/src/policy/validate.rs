@@ -1,12 +1,13 @@
 //! The checks that span several keys.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde_saphyr::Spanned;
 
+use super::CatalogKeys;
 use super::parse::{Problem, Source};
-use super::{
-    CatalogChoice, CatalogKeys, CatalogType, DAY_MS, Document, Engine, Hold, OlderThan, Pattern, Policy, Rule,
-};
+use super::{CatalogChoice, DAY_MS, Document, Engine, Hold, OlderThan, Pattern, Policy, Rule, Server};
 use crate::storage::Location;
 
 fn line<T>(value: &Spanned<T>) -> Option<u64> {
@@ -29,9 +30,9 @@ pub(super) fn policy(document: Document, source: &Source, now: Timestamp) -> Res
             return Err(Problem(line(prices), "a price must be a number of dollars from 0 to 1000".into()));
         }
     }
-    let catalog = document.catalog.map(|keys| catalog(&keys.value, source).map_err(|what| Problem(line(&keys), what)));
     let mut policy = Policy {
-        catalog: catalog.transpose()?,
+        catalog: document.catalog.map(|keys| catalog(&keys, source)).transpose()?,
+        catalogs: catalogs(document.catalogs.unwrap_or_default(), source)?,
         state: state(document.state, source)?,
         timezone: document.timezone,
         limits: document.limits.map(|limits| limits.value).unwrap_or_default(),
@@ -39,6 +40,7 @@ pub(super) fn policy(document: Document, source: &Source, now: Timestamp) -> Res
         prices: document.prices.map(|prices| prices.value).unwrap_or_default(),
         rules: Vec::new(),
         holds: Vec::new(),
+        leftovers: None,
     };
     if policy.athena.max_rounds == 0 {
         return Err(Problem(None, "`athena.max_rounds` must be at least 1".into()));
@@ -58,6 +60,11 @@ pub(super) fn policy(document: Document, source: &Source, now: Timestamp) -> Res
         check_hold(&mut hold, source).map_err(|what| Problem(at, format!("hold `{}`: {what}", hold.name)))?;
         policy.holds.push(hold);
     }
+    if let Some(written) = document.leftovers {
+        let (at, mut leftovers) = (line(&written), written.value);
+        leftovers.check(&policy, source).map_err(|what| Problem(at, format!("`leftovers`: {what}")))?;
+        policy.leftovers = Some(leftovers);
+    }
     Ok(policy)
 }
 
@@ -76,21 +83,28 @@ fn state(written: Option<Spanned<String>>, source: &Source) -> Result<Location, 
     }
 }
 
-fn catalog(keys: &CatalogKeys, source: &Source) -> Result<CatalogChoice, String> {
-    match (&keys.r#type, &keys.path) {
-        (CatalogType::Glue, None) if keys.name.is_none() => {
-            Ok(CatalogChoice::Glue { ignore_databases: keys.ignore_databases.clone() })
+fn catalog(keys: &Spanned<CatalogKeys>, source: &Source) -> Result<CatalogChoice, Problem> {
+    keys.value.check(source.folder).map_err(|what| Problem(line(keys), what))
+}
+
+fn catalogs(
+    written: BTreeMap<String, Spanned<CatalogKeys>>,
+    source: &Source,
+) -> Result<BTreeMap<String, CatalogChoice>, Problem> {
+    let check = |(name, keys): (String, Spanned<CatalogKeys>)| {
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "_-".contains(c)) {
+            let what = format!("`{name}` cannot name a catalog; use lowercase letters, digits, `_` and `-`");
+            return Err(Problem(line(&keys), what));
         }
-        (CatalogType::Glue, _) => Err("`path` and `name` belong to a sqlite catalog; remove them".into()),
-        (CatalogType::Sqlite, None) => Err("a sqlite catalog needs the `path` of its database file".into()),
-        (CatalogType::Sqlite, _) if !keys.ignore_databases.is_empty() => {
-            Err("`ignore_databases` belongs to a glue catalog; remove it".into())
-        }
-        (CatalogType::Sqlite, Some(path)) => match Location::resolve(path, source.folder)? {
-            path if path.is_local() => Ok(CatalogChoice::Sqlite { path, name: keys.name.clone() }),
-            path => Err(format!("a sqlite catalog is a local file, which {path} is not")),
-        },
-    }
+        catalog(&keys, source).map(|choice| (name, choice))
+    };
+    written.into_iter().map(check).collect()
+}
+
+/// Whether the rule names no path, and only tables of catalogs that `fit`.
+fn is_only_in(rule: &Rule, policy: &Policy, fit: fn(&CatalogChoice) -> bool) -> bool {
+    let fits = |pattern| policy.catalog_named(policy.catalog_in(pattern)).is_some_and(fit);
+    rule.paths.is_empty() && rule.tables.iter().all(fits)
 }
 
 fn check_targets(tables: &[Pattern], paths: &mut [String], source: &Source) -> Result<(), String> {
@@ -131,8 +145,15 @@ fn check_rule(rule: &mut Rule, policy: &Policy, source: &Source) -> Result<(), S
     }
     check_targets(&rule.tables, &mut rule.paths, source)?;
     check_names(&rule.except)?;
-    if !rule.tables.is_empty() && policy.catalog.is_none() {
-        return Err("`tables` needs a `catalog`, such as `catalog: {type: glue}`".into());
+    for pattern in &mut rule.tables {
+        let catalog = policy.catalog_in(pattern);
+        if policy.catalog_named(catalog).is_none() {
+            return Err(match policy.catalogs.keys().next() {
+                Some(name) => format!("`{pattern}` needs a default `catalog`, or a catalog's name: `{name}.{pattern}`"),
+                None => "`tables` needs a `catalog`, such as `catalog: {type: glue}`".into(),
+            });
+        }
+        pattern.bind_to(catalog);
     }
     if let Some(path) = rule.tables.iter().find(|pattern| pattern.is_path()) {
         return Err(format!("`{path}` is a path; move it from `tables` to `paths`"));
@@ -148,9 +169,7 @@ fn check_rule(rule: &mut Rule, policy: &Policy, source: &Source) -> Result<(), S
     }
     if let Some(archive) = &rule.archive {
         archive.check()?;
-        if archive.view.is_some()
-            && !(rule.paths.is_empty() && matches!(policy.catalog, Some(CatalogChoice::Glue { .. })))
-        {
+        if archive.view.is_some() && !is_only_in(rule, policy, |catalog| matches!(catalog.server, Server::Glue)) {
             return Err("a `view` is made in Glue, so it is only for the `tables` of a glue catalog".into());
         }
     }
@@ -158,8 +177,10 @@ fn check_rule(rule: &mut Rule, policy: &Policy, source: &Source) -> Result<(), S
 }
 
 fn check_athena(rule: &Rule, policy: &Policy) -> Result<(), String> {
-    if !matches!(policy.catalog, Some(CatalogChoice::Glue { .. })) || !rule.paths.is_empty() {
-        return Err("Athena works only on the tables of a glue catalog; use `engine: native`".into());
+    if !is_only_in(rule, policy, CatalogChoice::is_own_glue) {
+        return Err(
+            "Athena works only on the tables of a glue catalog with no `role` or `region`; use `engine: native`".into(),
+        );
     }
     let rewrites = rule.compact.is_some() || rule.retention.as_ref().is_some_and(|retention| retention.rows);
     if rewrites && rule.snapshots.is_none() && rule.orphans.is_none() {

@@ -22,13 +22,14 @@ pub enum Request {
     Glue,
     Athena,
     States,
+    S3Tables,
 }
 
 impl Request {
     /// Athena bills the bytes that a query scans, which this estimate leaves out.
     fn price(self) -> f64 {
         match self {
-            Self::S3Read => 0.4e-6,
+            Self::S3Read | Self::S3Tables => 0.4e-6,
             Self::S3Write | Self::S3List => 5e-6,
             Self::Glue => 1e-6,
             Self::S3Delete | Self::Athena | Self::States => 0.0,

@@ -2,7 +2,9 @@
 
 mod archive;
 mod cost;
+mod leftover;
 mod reason;
+mod repair;
 mod rewrite;
 
 use std::collections::BTreeMap;
@@ -13,7 +15,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::archive::{ArchiveReport, Money};
 pub use self::cost::{Cost, Request};
+pub use self::leftover::LeftoverReport;
 pub use self::reason::{Kept, Reason, SnapshotKept};
+pub use self::repair::{Damage, FileKind, Harm, Loss, Remedy, RepairReport};
 pub use self::rewrite::{ErasureReport, ErasureState, RewriteReport, Stock, UndoReport};
 use crate::Error;
 use crate::catalog::Kind;
@@ -114,6 +118,10 @@ pub struct TableReport {
     pub erasures: Vec<ErasureReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undo: Option<UndoReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<RepairReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leftover: Option<LeftoverReport>,
     pub notes: Vec<String>,
     /// Unlike the status, it is not hidden by a refusal or a failure.
     #[serde(skip)]
@@ -157,6 +165,8 @@ impl TableReport {
             rewrite: None,
             erasures: Vec::new(),
             undo: None,
+            repair: None,
+            leftover: None,
             notes: Vec::new(),
         }
     }
@@ -172,7 +182,7 @@ impl TableReport {
         *self.deleted.entry(reason).or_default() += tally;
         self.deleted_files += tally.files;
         self.deleted_bytes = self.deleted_bytes.saturating_add(tally.bytes);
-        self.dollars_per_month = rounded(self.deleted_bytes as f64 / f64::from(1 << 30) * DOLLARS_PER_GIB_MONTH);
+        self.dollars_per_month = storage_cost(self.deleted_bytes);
         self.changed();
     }
 
@@ -233,6 +243,7 @@ impl TableReport {
         self.settle(later.status, later.reason);
         self.expired_snapshots += later.expired_snapshots;
         self.archive = later.archive.or(self.archive.take());
+        self.leftover = later.leftover.or(self.leftover.take());
         self.cutoff = later.cutoff.or(self.cutoff);
         later.rewrite.into_iter().for_each(|done| self.count_rewrite(done));
         self.erasures.extend(later.erasures);
@@ -320,6 +331,10 @@ impl RunReport {
             self.tables.iter().filter_map(|table| table.undo.as_ref()).map(|undo| undo.restored_files).sum();
         let verb = if self.dry_run { "would restore" } else { "restored" };
         let line = if restored > 0 { format!("{tables}: {verb} {}", count(restored, "file")) } else { line };
+        let damaged: usize =
+            self.tables.iter().filter_map(|table| table.repair.as_ref()).map(|own| own.damage.len()).sum();
+        let is_repair = self.tables.iter().any(|table| table.repair.is_some());
+        let line = if is_repair { format!("{tables}: found {}", count(damaged as u64, "damaged file")) } else { line };
         let mut rewrite = RewriteReport::default();
         self.tables.iter().filter_map(|table| table.rewrite).for_each(|done| rewrite += done);
         let verb = if self.dry_run { "would rewrite" } else { "rewrote" };
@@ -354,6 +369,11 @@ pub fn size(bytes: u64) -> String {
     } else {
         format!("{:.1} {unit}", bytes as f64 / (1u64 << (10 * power)) as f64)
     }
+}
+
+/// In dollars a month.
+pub fn storage_cost(bytes: u64) -> f64 {
+    rounded(bytes as f64 / f64::from(1 << 30) * DOLLARS_PER_GIB_MONTH)
 }
 
 /// Few enough digits to read back from JSON unchanged.

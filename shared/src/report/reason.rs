@@ -20,6 +20,7 @@ pub enum Reason {
     Aged,
     ErasedVersion,
     ErasedFile,
+    Leftover,
 }
 
 impl Reason {
@@ -39,6 +40,7 @@ impl Reason {
         Self::Aged,
         Self::ErasedVersion,
         Self::ErasedFile,
+        Self::Leftover,
     ];
 
     pub fn describe(self) -> &'static str {
@@ -57,6 +59,7 @@ impl Reason {
             Self::Aged => "dated before the cutoff",
             Self::ErasedVersion => "noncurrent versions that held erased data",
             Self::ErasedFile => "erased people's own partitions, and earlier metadata that named them",
+            Self::Leftover => "what a dropped table left behind",
         }
     }
 }

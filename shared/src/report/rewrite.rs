@@ -79,11 +79,13 @@ pub enum ErasureState {
     Found,
     Failed,
     Cancelled,
+    /// The rows have left a table of S3 Tables, and AWS has had the time to delete their files. Nothing can show that.
+    Unproven,
 }
 
 impl ErasureState {
     pub fn name(self) -> &'static str {
-        ["complete", "waiting", "blocked", "found", "failed", "cancelled"][self as usize]
+        ["complete", "waiting", "blocked", "found", "failed", "cancelled", "unproven"][self as usize]
     }
 }
 

@@ -42,6 +42,11 @@ impl Ledger {
         self.rows.values().sum()
     }
 
+    /// The digests of the files that have been replaced, or may have been.
+    pub fn replaced(self) -> impl Iterator<Item = String> {
+        self.rows.into_keys().chain(self.attempts.into_iter().flat_map(|attempt| attempt.rows.into_keys()))
+    }
+
     async fn change(state: &State, key: &str, change: impl FnOnce(&mut Self)) -> Result<()> {
         let mut ledger = Self::load(state, key).await?;
         change(&mut ledger);

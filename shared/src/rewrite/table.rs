@@ -129,6 +129,9 @@ pub struct Rewound {
     pub since: Since,
     /// The ids of the columns that identify a row, if the table declares them.
     pub key_ids: Vec<i64>,
+    /// Of the manifests that a repair gave up: those that are still lost, and the data files of the others.
+    pub still_lost: Vec<String>,
+    pub found: Vec<String>,
 }
 
 #[async_trait(?Send)]
@@ -151,7 +154,7 @@ pub trait Rewritable {
 
     /// The table before a commit of ours, and what has happened since. `None` if that commit has been rolled back. It
     /// follows a call for inputs, and refuses if the files of then no longer fit the table.
-    async fn rewind(&mut self, ctx: &Context, origin: &Origin) -> Result<Option<Rewound>>;
+    async fn rewind(&mut self, ctx: &Context, origin: &Origin, lost_manifests: &[String]) -> Result<Option<Rewound>>;
 
     /// The columns to read and write. It follows a call for inputs.
     fn shape(&self) -> Result<Shape>;

@@ -20,7 +20,7 @@ const STALE_ETAG: &str = "\"00000000000000000000000000000000\"";
 const KEYS: [&str; 5] = ["a b+c%2F&d.txt", "day=1/part", "t1/x", "t10/x", "zoë/ü"];
 const MORE_THAN_A_PART: usize = 9 << 20;
 
-fn require(holds: bool, otherwise: &str) -> Result<()> {
+pub(super) fn require(holds: bool, otherwise: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::Failed(otherwise.to_owned())) }
 }
 

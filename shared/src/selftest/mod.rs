@@ -1,5 +1,6 @@
 //! What `lakesweep selftest` and the deployed functions share: the scratch tables' names and policy, and the checks.
 
+pub mod catalog_contract;
 mod check;
 mod contents;
 pub mod contract;

@@ -28,6 +28,8 @@ pub enum Job {
     Archive,
     /// Takes the tags of [`Job::Archive`] back.
     Unarchive,
+    /// No rule covers its table, on which the catalog is tried.
+    Contract,
 }
 
 impl Job {
@@ -43,6 +45,7 @@ impl Job {
             Self::Compaction => "compaction",
             Self::Erasure => "erasure",
             Self::Archive | Self::Unarchive => "archive",
+            Self::Contract => "contract",
         }
     }
 
@@ -62,7 +65,7 @@ impl Job {
             Self::Folder => json!({"retention": {"layout": "day=%Y-%m-%d", "delete_after": age}}),
             Self::Compaction => json!({"compact": {}}),
             Self::Archive => json!({"archive": {"column": "day", "tiers": [{"after": age, "class": "STANDARD_IA"}]}}),
-            Self::Unarchive => return None,
+            Self::Unarchive | Self::Contract => return None,
         })
     }
 }
@@ -91,12 +94,12 @@ impl Scratch {
     }
 
     pub fn entry(&self, job: Job) -> Entry {
-        Entry { database: self.database.clone(), table: self.start_of_names() + job.table() }
+        Entry { database: self.database.clone(), table: self.start_of_names() + job.table(), ..Entry::default() }
     }
 
     /// What a report calls the job's table.
     pub fn name(&self, job: Job) -> String {
-        let Entry { database, table } = self.entry(job);
+        let Entry { database, table, .. } = self.entry(job);
         if job.is_in_catalog() { format!("{database}.{table}") } else { self.location(job).to_string() }
     }
 

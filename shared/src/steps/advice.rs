@@ -33,7 +33,9 @@ pub fn warnings(policy: &Policy, tables: &[Table]) -> Vec<String> {
         }
     }
     let mut never_freed = BTreeMap::<_, Vec<_>>::new();
-    for table in tables.iter().filter(|table| matches!(table.kind, Kind::Iceberg | Kind::Delta)) {
+    for table in
+        tables.iter().filter(|table| matches!(table.kind, Kind::Iceberg | Kind::Delta) && !table.is_in_table_bucket())
+    {
         let terms = policy.terms(table);
         let rule = terms.retention.map(|section| section.rule).or(terms.compact.map(|section| section.rule));
         if let (Some(rule), None) = (rule, terms.snapshots) {

@@ -5,17 +5,18 @@ use std::collections::BTreeSet;
 use super::advice;
 use super::stage::{Stage, Target};
 use crate::archive::Tagged;
-use crate::catalog::{Catalog, Inventory, Kind, Table};
+use crate::catalog::{Inventory, Kind, Table};
 use crate::context::Context;
 use crate::erasure::Request;
 use crate::formats::delta::is_delta;
-use crate::policy::{CatalogChoice, Pattern, Policy};
+use crate::policy::{Pattern, Policy, Server};
 use crate::report::{Ignored, RunReport, Status, TableReport};
 use crate::storage::{Location, Storage};
 use crate::sweep::overlap::Neighbours;
 use crate::sweep::review::Review;
+use crate::sweep::sharing::list_catalogs;
 use crate::sweep::switch::Switch;
-use crate::{Error, Result};
+use crate::{Error, Result, leftovers};
 
 /// Narrows a run. It never widens one: a table that no rule covers is left alone.
 #[derive(Clone, Debug, Default)]
@@ -36,11 +37,19 @@ pub struct Discovery {
 
 async fn discover(ctx: &Context, selection: &Selection) -> Result<Discovery> {
     let policy = &*ctx.policy;
-    let listing = inventory(policy, &*ctx.storage, ctx.catalog.as_deref(), selection);
+    let listing = inventory(ctx, selection);
     let ((mut inventory, unusable), tagged) = tokio::try_join!(listing, Tagged::load(ctx))?;
-    let mut report = RunReport { tables: missing(policy, &inventory, selection), ..RunReport::default() };
-    report.tables.extend(unusable);
-    report.warnings = advice::warnings(policy, &inventory.tables);
+    let mut report = RunReport { warnings: advice::warnings(policy, &inventory.tables), ..RunReport::default() };
+    report.warnings.extend(inventory.outages.iter().map(ToString::to_string));
+    match Box::pin(leftovers::sight(ctx, &inventory, selection)).await {
+        Ok(folders) => inventory.tables.extend(folders),
+        Err(error) => {
+            let mut own = TableReport::new("leftovers", Kind::Folder);
+            own.stop(&error);
+            report.tables.push(own);
+        }
+    }
+    report.tables.extend(missing(policy, &inventory, selection).into_iter().chain(unusable));
     let neighbours = neighbours(policy, &inventory);
     let unlisted = tagged.unlisted(ctx, &inventory.tables).await?;
     inventory.tables.extend(unlisted);
@@ -96,16 +105,8 @@ pub async fn for_run(ctx: &Context, selection: &Selection) -> Result<Discovery> 
 }
 
 /// The catalog's tables and the policy's paths, and a failure for each selected path that cannot be looked at.
-pub(crate) async fn inventory(
-    policy: &Policy,
-    storage: &dyn Storage,
-    catalog: Option<&dyn Catalog>,
-    selection: &Selection,
-) -> Result<(Inventory, Vec<TableReport>)> {
-    let mut inventory = match catalog {
-        Some(catalog) => catalog.inventory().await?,
-        None => Inventory::default(),
-    };
+pub(crate) async fn inventory(ctx: &Context, selection: &Selection) -> Result<(Inventory, Vec<TableReport>)> {
+    let (policy, storage, mut inventory) = (&ctx.policy, &*ctx.storage, list_catalogs(ctx).await?);
     let mut unusable = Vec::new();
     for path in policy.rules.iter().flat_map(|rule| &rule.paths).collect::<BTreeSet<_>>() {
         let Some(root) = Location::parse(path) else { continue };
@@ -121,8 +122,7 @@ pub(crate) async fn inventory(
 
 /// The one table or `paths` entry that `pattern` matches, whether or not a section applies to it.
 pub async fn find_one(ctx: &Context, pattern: &Pattern) -> Result<Table> {
-    let (inventory, _) =
-        inventory(&ctx.policy, &*ctx.storage, ctx.catalog.as_deref(), &Selection(vec![pattern.clone()])).await?;
+    let (inventory, _) = inventory(ctx, &Selection(vec![pattern.clone()])).await?;
     let mut found: Vec<_> = inventory.tables.into_iter().filter(|table| pattern.matches(&table.name)).collect();
     found.retain(|table| !matches!(table.kind, Kind::View | Kind::ResourceLink));
     match (found.pop(), found.first()) {
@@ -143,13 +143,15 @@ async fn kind_at(storage: &dyn Storage, root: &Location) -> Result<Kind> {
 }
 
 pub(crate) fn neighbours(policy: &Policy, inventory: &Inventory) -> Neighbours {
-    let mut neighbours = Neighbours::new(inventory.unreadable.clone());
+    let mut neighbours = Neighbours::new(inventory.unreadable.clone(), inventory.outages.clone());
     for table in &inventory.tables {
         table.locations.iter().for_each(|place| neighbours.add(&table.name, place));
     }
     neighbours.add("the policy's `state`", &policy.state);
-    if let Some(CatalogChoice::Sqlite { path, .. }) = &policy.catalog {
-        neighbours.add("the catalog", path);
+    for (_, catalog) in policy.all_catalogs() {
+        if let Server::Sqlite { path, .. } = &catalog.server {
+            neighbours.add("the catalog", path);
+        }
     }
     neighbours
 }
@@ -165,17 +167,27 @@ pub(crate) fn missing(policy: &Policy, inventory: &Inventory, selection: &Select
     let names: BTreeSet<_> = inventory.tables.iter().map(|table| table.name.to_lowercase()).collect();
     let mut failures = BTreeSet::new();
     for pattern in named {
+        let catalog = policy.catalog_in(pattern);
+        let depth = 1 + usize::from(catalog.is_some());
+        let database = pattern.leading(depth);
         let is = |name: &str| {
-            pattern
-                .database()
-                .is_some_and(|database| name.split('.').next().is_some_and(|top| top.eq_ignore_ascii_case(database)))
+            let top = name.match_indices('.').nth(depth - 1).map_or(name, |(end, _)| &name[..end]);
+            database.is_some_and(|database| top.eq_ignore_ascii_case(database))
         };
+        // A wildcard that narrows a run may be after the tables of any catalog.
+        let may_be_in = |own: Option<&str>| own == catalog || (narrowed && pattern.leading(1).is_none());
+        if let Some(outage) =
+            inventory.outages.iter().find(|own| !pattern.is_path() && may_be_in(own.catalog.as_deref()))
+        {
+            failures.insert((pattern.to_string(), outage.to_string()));
+            continue;
+        }
         let found = match pattern.is_literal() {
             true => names.contains(&pattern.to_string().to_lowercase()),
             false => inventory.tables.iter().any(|table| pattern.matches(&table.name)),
         };
-        let unreadable = inventory.unreadable.iter().find(|(database, _)| is(database) || pattern.database().is_none());
-        let why = match pattern.database() {
+        let unreadable = inventory.unreadable.iter().find(|(name, _)| is(name) || database.is_none());
+        let why = match database {
             _ if found => continue,
             _ if let Some((database, cause)) = unreadable => {
                 format!("database `{database}` could not be listed: {cause}")

@@ -45,7 +45,7 @@ pub struct Outcome {
 
 /// The context with every open request and every table's location, the selected tables, and warnings.
 async fn survey(ctx: Context, selection: &Selection) -> Result<(Context, Vec<Table>, Vec<String>)> {
-    let (inventory, unusable) = inventory(&ctx.policy, &*ctx.storage, ctx.catalog.as_deref(), selection).await?;
+    let (inventory, unusable) = inventory(&ctx, selection).await?;
     let troubles = missing(&ctx.policy, &inventory, selection).into_iter().chain(unusable);
     if let Some(TableReport { name, reason, .. }) = troubles.into_iter().find(|_| !selection.0.is_empty()) {
         return Err(Error::Usage(format!("{name}: {}", reason.unwrap_or_default())));
@@ -114,6 +114,15 @@ pub async fn prepare(ctx: Context, asked: Asked) -> Result<Prepared> {
     let (ctx, tables, warnings) = survey(ctx, &asked.selection).await?;
     if tables.is_empty() {
         return Err(Error::Usage("no table matches".into()));
+    }
+    if let Some(table) = tables.iter().find(|table| table.is_in_table_bucket())
+        && !tables.iter().all(Table::is_in_table_bucket)
+    {
+        return Err(Error::Usage(format!(
+            "{} is in S3 Tables, where there can be no certificate; give such tables a request of their own, so that the \
+             others get theirs",
+            table.name
+        )));
     }
     if let Some((idle, _)) =
         asked.columns_in.iter().find(|(own, _)| !tables.iter().any(|table| own.matches(&table.name)))

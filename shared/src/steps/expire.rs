@@ -5,7 +5,7 @@ use crate::catalog::{Kind, Table};
 use crate::clock::{Deadline, Step};
 use crate::context::Context;
 use crate::formats::delta::{DeltaHistory, DeltaTable, is_quiet};
-use crate::formats::iceberg::{IcebergHistory, IcebergTable, Owner};
+use crate::formats::iceberg::{IcebergHistory, IcebergTable, Owner, Window};
 use crate::report::TableReport;
 use crate::state::digest;
 use crate::sweep::guard::{self, Proposal};
@@ -24,7 +24,7 @@ pub async fn run(
     if table.kind == Kind::Delta {
         let (root, wanted) = (table.location()?, terms.snapshots.as_deref());
         let mut record = Record::load(&ctx.state, root, "delta").await?;
-        let orders = Orders::new(ctx, &terms, &record);
+        let orders = Orders::new(ctx, &terms, &record).after_repair(ctx, table, &record, report);
         if orders.skip_listing && !resume && is_quiet(ctx, root, &record, wanted).await? {
             return guard::review(ctx, &Proposal::new(table, root)).map(|_| Step::Done(()));
         }
@@ -44,6 +44,7 @@ pub async fn run(
         return Ok(step);
     }
     let opened = IcebergTable::open(ctx, table).await?;
+    opened.check_may_delete()?;
     let mut record = opened.record(ctx).await?;
     let written = record.clone();
     let window_of = |table: &IcebergTable| {
@@ -52,8 +53,13 @@ pub async fn run(
     };
     let first: Result<_> = window_of(&opened);
     first?.into_iter().flat_map(|(_, notes)| notes).for_each(|note| report.note(note));
-    let mut history = IcebergHistory::new(ctx, opened, |table| Ok(window_of(table)?.map(|(window, _)| window)))?;
+    // A repair removes snapshots, and with them what showed how lately the others were current.
+    let since_repair = |(window, _): (Window, _)| {
+        let is_recent = written.repaired.is_some_and(|time| time.as_millisecond() > window.cutoff_ms);
+        Window { cutoff_ms: if is_recent { 0 } else { window.cutoff_ms }, ..window }
+    };
+    let mut history = IcebergHistory::new(ctx, opened, |table| Ok(window_of(table)?.map(since_repair)))?;
     history.review(&table.name);
-    let orders = Orders::new(ctx, &terms, &record);
+    let orders = Orders::new(ctx, &terms, &record).after_repair(ctx, table, &record, report);
     Reclaim { ctx, table, history: &mut history, record: &mut record, report, orders }.run(resume, deadline).await
 }

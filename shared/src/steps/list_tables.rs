@@ -13,6 +13,7 @@ use super::discover::{Discovery, for_run};
 use super::heavy::Heavy;
 use super::input::Input;
 use super::stage::{Stage, Target};
+use crate::context::Context;
 use crate::erasure::{attach, follow_renames};
 use crate::report::Cost;
 use crate::state::{State, digest, encode, run_id, run_key};
@@ -62,7 +63,7 @@ pub async fn list_tables(deployment: &Deployment, event: Value) -> Result<Value>
 
     let dry_run = deployment.dry_run || input.dry_run;
     let ctx = follow_renames(attach(deployment.context_for(input.selftest.as_ref()).await?).await?, !dry_run).await?;
-    let ctx = follow(ctx, input.plan.as_deref()).await?;
+    let ctx = follow(Context { dry_run, now: event.started, ..ctx }, input.plan.as_deref()).await?;
     let Discovery { targets, neighbours, mut report } = for_run(&ctx, &selection).await?;
     let batches = split(targets, event.mode, &Heavy::load(state).await?)?;
     let saves = batches.iter().enumerate().map(|(index, targets)| {

@@ -14,13 +14,13 @@ use tokio::sync::Semaphore;
 use super::discover::{Discovery, Selection, for_run};
 use super::stage::{Stage, Target, Task};
 use crate::athena::Turn;
-use crate::catalog::{self, Table};
+use crate::catalog::{Catalog, Catalogs, Table};
 use crate::clock::{self, Deadline};
 use crate::context::Context;
 use crate::policy::{Policy, Source};
 use crate::report::{Cost, RunReport, TableReport};
 use crate::state::{State, encode, report_key, run_id, run_key};
-use crate::storage::{AnyStorage, Location, Storage};
+use crate::storage::{AnyStorage, Location, Routes, Storage};
 use crate::sweep::review::Review;
 use crate::{Error, Result, erasure, oversight};
 
@@ -46,17 +46,27 @@ pub async fn load_policy(storage: &dyn Storage, file: &str, state: Option<&Locat
 
 /// A context for a new dry run at the present time, with no neighbours known yet.
 pub async fn context(policy: Policy) -> Result<Context> {
-    let storage: Arc<dyn Storage> = Arc::new(AnyStorage::default());
-    let catalog = match &policy.catalog {
-        Some(choice) => Some(catalog::open(choice).await?),
-        None => None,
-    };
+    context_with_only(policy, None).await
+}
+
+/// With `only`, a database and the start of some names, the catalogs show no other table.
+pub async fn context_with_only(policy: Policy, only: Option<(String, String)>) -> Result<Context> {
+    let routes = Arc::new(Routes::default());
+    let storage: Arc<dyn Storage> = Arc::new(AnyStorage::with_routes(routes.clone()));
+    let mut catalog = None;
+    if policy.all_catalogs().next().is_some() {
+        catalog = Some(Arc::new(Catalogs::open(policy.all_catalogs(), only, &routes).await?) as Arc<dyn Catalog>);
+    }
+    // These are reached with our own keys, even in a bucket that holds another account's tables.
+    let paths = policy.rules.iter().flat_map(|rule| &rule.paths).filter_map(|path| Location::parse(path));
+    paths.chain([policy.state.clone()]).for_each(|place| routes.set_account(&place, None));
     let now = clock::now();
     Ok(Context {
         state: State::new(policy.state.clone(), storage.clone()),
         policy: Arc::new(policy),
         storage,
         catalog,
+        routes,
         neighbours: Arc::default(),
         sharing: Arc::default(),
         leases: Arc::default(),

@@ -21,6 +21,9 @@ pub async fn run(
     deadline: Deadline,
 ) -> Result<Step> {
     guard::check_hold(ctx, table, None)?;
+    if let Some(sighting) = &table.leftover {
+        return Box::pin(crate::leftovers::delete(ctx, table, sighting, report, deadline)).await;
+    }
     let Some(retention) = ctx.policy.terms(table).retention else { return Ok(Step::Done(())) };
     let question = &retention.question(ctx.now, &ctx.policy.timezone);
     let cutoff = question.cutoff;

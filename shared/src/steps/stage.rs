@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::erasure::{self, Mode};
 use crate::policy::{Engine, Terms};
 use crate::report::TableReport;
-use crate::{Error, Result, archive, rewrite};
+use crate::{Error, Result, archive, repair, rewrite};
 
 /// In the order in which they run. Retention follows expiry, so that what it drops outlives the run, as the plan said.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +37,23 @@ impl Stage {
         }
     }
 
+    /// Refuses a stage that the table's storage does not allow, and makes its files reachable for any other.
+    async fn admit(self, ctx: &Context, table: &Table) -> Result<()> {
+        match self {
+            Self::Native if table.is_in_table_bucket() => Err(Error::Skipped(
+                "`snapshots` and `orphans` are skipped: S3 Tables expires snapshots and deletes files itself".into(),
+            )),
+            Self::Archive if table.is_in_table_bucket() => {
+                Err(Error::Skipped("`archive` is skipped: S3 Tables lets nobody list or tag a table's files".into()))
+            }
+            // An Iceberg table's keys come with its metadata, and an erasure goes on in a table that has been dropped.
+            _ => match ctx.admit(table).await {
+                Err(error) if error.is_lasting() => Ok(()),
+                other => other,
+            },
+        }
+    }
+
     pub fn applies(self, table: &Table, terms: &Terms) -> bool {
         let has_files = matches!(table.kind, Kind::Iceberg | Kind::Delta | Kind::Hive | Kind::Folder);
         let on_athena = table.kind == Kind::Iceberg && terms.engine == Engine::Athena;
@@ -44,7 +61,7 @@ impl Stage {
         match self {
             Self::Native => native && terms.sweeps(),
             Self::Athena => on_athena && (terms.sweeps() || terms.rewrites()),
-            Self::Retention => terms.retention.is_some() && has_files,
+            Self::Retention => table.leftover.is_some() || (terms.retention.is_some() && has_files),
             Self::Rewrite => native && terms.rewrites(),
             Self::Archive => terms.archive.is_some() && has_files,
         }
@@ -104,6 +121,9 @@ impl Task {
     }
 
     async fn take_turn(&mut self, stage: Stage, ctx: &Context, table: &Table, deadline: Deadline) -> Result<Turn> {
+        if let Err(error) = stage.admit(ctx, table).await {
+            return self.settle(stage, ctx, Err(error));
+        }
         let request = ctx.erasures_in(&table.name).find(|request| !self.erased.contains(&request.summary.id));
         let result = match stage {
             // Erasure comes first: compaction would copy the rows once more.
@@ -160,7 +180,7 @@ impl Task {
     fn settle(&mut self, stage: Stage, ctx: &Context, result: Result<Turn>) -> Result<Turn> {
         match result {
             Err(error @ (Error::Throttled(_) | Error::RetryLater(_))) => return Err(error),
-            Err(error) => self.report.stop(&error),
+            Err(error) => self.report.stop(&repair::advise(ctx, &self.report, error)),
             Ok(Turn::Done) => {}
             Ok(turn) => return Ok(turn),
         }

@@ -30,7 +30,7 @@ pub trait Conditional: Send + Sync {
 impl Conditional for S3 {
     async fn get_with_etag(&self, at: &Location) -> Result<Option<(Bytes, String)>> {
         let failed = |cause: String| Error::request(format!("read {at}"), cause);
-        let reply = match self.client().await.get_object().bucket(bucket(at)).key(at.key()).send().await {
+        let reply = match self.client(at).await.get_object().bucket(bucket(at)).key(at.key()).send().await {
             Err(error) if error.code() == Some("NoSuchKey") => return Ok(None),
             reply => reply.map_err(|error| failed(describe(&error)))?,
         };

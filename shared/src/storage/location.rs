@@ -49,6 +49,11 @@ impl Location {
         self.bucket.is_none()
     }
 
+    /// Whether it is a table's storage in S3 Tables, where a client may read and write, but neither list nor delete.
+    pub fn is_table_bucket(&self) -> bool {
+        self.bucket().is_some_and(|bucket| bucket.ends_with("--table-s3"))
+    }
+
     /// The key of this folder as a listing prefix. The slash keeps `t` from matching `t2`.
     pub fn prefix(&self) -> String {
         if self.key.is_empty() { String::new() } else { format!("{}/", self.key) }

@@ -10,12 +10,14 @@ mod parquet_file;
 mod parquet_footer;
 mod past;
 mod protection;
+mod routes;
 mod s3;
 mod s3_writes;
 mod tiers;
 mod versions;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -30,6 +32,7 @@ pub use self::new_file::{NewFile, Upload};
 pub use self::parquet_file::{ParquetFile, Text, may_have_spare_entries};
 pub use self::past::Past;
 pub use self::protection::Protection;
+pub use self::routes::{Access, Route, Routes};
 pub(crate) use self::s3::S3;
 pub use self::tiers::{Offline, Speed, Tags, Thaw, Tiers};
 pub use self::versions::{Marker, Version, VersionPage, Versions};
@@ -237,6 +240,10 @@ pub struct AnyStorage {
 }
 
 impl AnyStorage {
+    pub fn with_routes(routes: Arc<Routes>) -> Self {
+        Self { s3: S3::with_routes(routes) }
+    }
+
     fn of(&self, location: &Location) -> &dyn Storage {
         if location.is_local() { &local::Local } else { &self.s3 }
     }
@@ -296,6 +303,6 @@ impl Storage for AnyStorage {
     }
 
     fn versions(&self, root: &Location) -> Option<&dyn Versions> {
-        if root.is_local() { None } else { Some(&self.s3) }
+        if root.is_local() || root.is_table_bucket() { None } else { Some(&self.s3) }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use aws_config::SdkConfig;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::ResponseChecksumValidation;
 use aws_sdk_s3::error::ProvideErrorMetadata;
@@ -15,6 +16,7 @@ use tokio::sync::OnceCell;
 
 use super::pace::Pace;
 use super::protection::Encryption;
+use super::routes::{Access, Route, Routes};
 use super::s3_writes::Condition;
 use super::{
     LARGEST_WHOLE, Location, Object, Page, Part, Protection, Removal, Storage, TOO_LARGE, Target, Upload, Versions,
@@ -27,28 +29,52 @@ use crate::{Error, Result};
 #[derive(Default)]
 pub struct S3 {
     client: OnceCell<Client>,
+    routes: Arc<Routes>,
     pub(super) pace: Pace,
     /// The encryption that each bucket has turned out to demand.
     pub(super) demands: Mutex<HashMap<String, Encryption>>,
 }
 
 impl S3 {
-    pub(crate) async fn client(&self) -> &Client {
-        let connect = || async {
-            let shared = aws::config().await;
-            let redirected = shared.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
-            let config = aws_sdk_s3::config::Builder::from(shared)
-                .interceptor(Meter::S3)
-                .interceptor(self.pace.clone())
-                .interceptor(Patience)
-                .retry_classifier(Patience)
-                .retry_partition(patience::unrationed())
-                .force_path_style(redirected)
-                // Some servers send the whole object's checksum with a part of it.
-                .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
-            Client::from_conf(config.build())
-        };
-        self.client.get_or_init(connect).await
+    pub(crate) fn with_routes(routes: Arc<Routes>) -> Self {
+        Self { routes, ..Self::default() }
+    }
+
+    fn connect(&self, shared: &SdkConfig) -> Client {
+        let redirected = shared.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
+        let config = aws_sdk_s3::config::Builder::from(shared)
+            .interceptor(Meter::S3)
+            .interceptor(self.pace.clone())
+            .interceptor(Patience)
+            .retry_classifier(Patience)
+            .retry_partition(patience::unrationed())
+            .force_path_style(redirected)
+            // Some servers send the whole object's checksum with a part of it.
+            .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
+        Client::from_conf(config.build())
+    }
+
+    async fn client_with(&self, access: Option<Arc<Access>>) -> Client {
+        match access {
+            Some(access) => access.client.get_or_init(|| self.connect(&access.config)).clone(),
+            None => self.client.get_or_init(|| async { self.connect(aws::config().await) }).await.clone(),
+        }
+    }
+
+    /// For reading, writing, listing and deleting objects.
+    pub(super) async fn client(&self, at: &Location) -> Client {
+        let Route { account, vended } = self.routes.to(at);
+        self.client_with(vended.or(account)).await
+    }
+
+    /// For tags, versions and the bucket's settings.
+    pub(crate) async fn account_client(&self, at: &Location) -> Client {
+        self.client_with(self.routes.to(at).account).await
+    }
+
+    /// Whether the place is reached only with keys that a catalog hands out for objects.
+    pub(super) fn is_vended(&self, at: &Location) -> bool {
+        self.routes.to(at).vended.is_some()
     }
 
     pub(super) async fn fetch(
@@ -59,7 +85,8 @@ impl S3 {
     ) -> Result<Option<Bytes>> {
         let largest = if range.is_some() { u64::MAX } else { LARGEST_WHOLE };
         let range = range.map(|range| format!("bytes={}-{}", range.start, range.end.saturating_sub(1)));
-        let request = self.client().await.get_object().bucket(bucket(at)).key(at.key()).set_range(range);
+        let client = if version.is_some() { self.account_client(at).await } else { self.client(at).await };
+        let request = client.get_object().bucket(bucket(at)).key(at.key()).set_range(range);
         let request = request.set_version_id(version.map(str::to_owned));
         // The SDK retries a request, but not a body that breaks off.
         let mut attempts = 0;
@@ -82,13 +109,13 @@ impl S3 {
     }
 
     /// One request. Answers with the errors by full key; the reply is 200 even when every key failed.
-    async fn delete_once(&self, bucket: &str, targets: &[&Target]) -> Result<HashMap<String, String>, String> {
+    async fn delete_once(&self, root: &Location, targets: &[&Target]) -> Result<HashMap<String, String>, String> {
         let objects = targets.iter().map(|target| {
             ObjectIdentifier::builder().key(&target.key).set_e_tag(target.unless_changed.clone()).build()
         });
         let objects = objects.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
         let delete = Delete::builder().set_objects(Some(objects)).quiet(true).build().map_err(|e| e.to_string())?;
-        let request = self.client().await.delete_objects().bucket(bucket).delete(delete);
+        let request = self.client(root).await.delete_objects().bucket(bucket(root)).delete(delete);
         let reply = self.pace.run(request.send()).await.map_err(|error| error.to_string())?;
         let reply = reply.map_err(|error| describe(&error))?;
         let mut errors = HashMap::new();
@@ -103,10 +130,10 @@ impl S3 {
         Ok(errors)
     }
 
-    async fn delete_with_retries(&self, bucket: &str, mut targets: Vec<&Target>) -> HashMap<String, String> {
+    async fn delete_with_retries(&self, root: &Location, mut targets: Vec<&Target>) -> HashMap<String, String> {
         let (mut pauses, mut errors) = (patience::pauses(), HashMap::new());
         while !targets.is_empty() {
-            match self.delete_once(bucket, &targets).await {
+            match self.delete_once(root, &targets).await {
                 Ok(latest) => errors.extend(latest),
                 Err(cause) => {
                     errors.extend(targets.iter().map(|target| (target.key.clone(), cause.clone())));
@@ -161,7 +188,7 @@ impl Storage for S3 {
     }
 
     async fn size(&self, at: &Location) -> Result<Option<u64>> {
-        match self.pace.run(self.client().await.head_object().bucket(bucket(at)).key(at.key()).send()).await? {
+        match self.pace.run(self.client(at).await.head_object().bucket(bucket(at)).key(at.key()).send()).await? {
             Ok(reply) => Ok(Some(reply.content_length().unwrap_or(0).unsigned_abs())),
             Err(error) if error.raw_response().is_some_and(|reply| reply.status().as_u16() == 404) => Ok(None),
             Err(error) => Err(Error::request(format!("read {at}"), describe(&error))),
@@ -196,9 +223,12 @@ impl Storage for S3 {
     }
 
     async fn list(&self, root: &Location, part: Part) -> Result<Page> {
+        if root.is_table_bucket() {
+            return Err(Error::Skipped("S3 Tables lets nobody list a table's files".into()));
+        }
         let prefix = root.prefix();
         let failed = |cause: String| Error::request(format!("list {}", root.join(&part.folder)), cause);
-        let request = self.client().await.list_objects_v2().bucket(bucket(root)).encoding_type(EncodingType::Url);
+        let request = self.client(root).await.list_objects_v2().bucket(bucket(root)).encoding_type(EncodingType::Url);
         let after = part.after.as_ref().filter(|_| part.token.is_none());
         let request = request
             .prefix(format!("{prefix}{}", part.folder))
@@ -249,9 +279,9 @@ impl Storage for S3 {
         // XML cannot carry control characters, and one such key would spoil the whole batch.
         let (odd, plain): (Vec<_>, Vec<_>) =
             targets.iter().partition(|target| target.key.chars().any(char::is_control));
-        let mut errors = self.delete_with_retries(bucket(root), plain).await;
+        let mut errors = self.delete_with_retries(root, plain).await;
         for Target { key, unless_changed } in odd {
-            let request = self.client().await.delete_object().bucket(bucket(root)).key(key);
+            let request = self.client(root).await.delete_object().bucket(bucket(root)).key(key);
             if let Err(error) = request.set_if_match(unless_changed.clone()).send().await {
                 errors.insert(key.clone(), describe(&error));
             }
@@ -265,7 +295,7 @@ impl Storage for S3 {
     }
 
     async fn keeps_versions(&self, root: &Location) -> Result<bool> {
-        let client = self.client().await;
+        let client = self.account_client(root).await;
         let failed = |cause| Error::request(format!("read the settings of bucket {}", bucket(root)), cause);
         if !self.is_enabled(root).await? {
             return Ok(false);

@@ -55,7 +55,7 @@ fn with_time_for(body: &Bytes) -> aws_sdk_s3::config::Builder {
 impl S3 {
     /// What a bucket that refuses a write with no encryption header may be asking for. None is weaker than the bucket's
     /// default, since the refusal may as well mean that we may not use its key.
-    async fn likely_demands(&self, bucket: &str) -> Vec<Encryption> {
+    async fn likely_demands(&self, at: &Location) -> Vec<Encryption> {
         let named = |algorithm: &ServerSideEncryption, kms_key| Encryption {
             algorithm: algorithm.as_str().to_owned(),
             kms_key,
@@ -64,7 +64,7 @@ impl S3 {
         if let Some(key) = std::env::var("LAKESWEEP_KMS_KEY").ok().filter(|key| !key.is_empty()) {
             return vec![named(&ServerSideEncryption::AwsKms, Some(key))];
         }
-        let rules = match self.client().await.get_bucket_encryption().bucket(bucket).send().await {
+        let rules = match self.account_client(at).await.get_bucket_encryption().bucket(bucket(at)).send().await {
             Ok(reply) => reply.server_side_encryption_configuration.map(|all| all.rules).unwrap_or_default(),
             Err(error) if error.code() == Some("ServerSideEncryptionConfigurationNotFoundError") => Vec::new(),
             Err(_) => return Vec::new(),
@@ -90,7 +90,7 @@ impl S3 {
         if !is_denied(&first) || protection.encryption.is_some() {
             return first;
         }
-        for encryption in self.likely_demands(bucket(at)).await {
+        for encryption in self.likely_demands(at).await {
             let reply = send(Some(encryption.clone())).await;
             if !is_denied(&reply) {
                 demands().insert(bucket(at).to_owned(), encryption);
@@ -107,7 +107,7 @@ impl S3 {
         protection: &Protection,
         condition: Condition<'_>,
     ) -> Result<PutObjectOutput, SdkError<PutObjectError>> {
-        let client = self.client().await;
+        let client = self.client(at).await;
         let send = |encryption: Option<Encryption>| {
             let request = client.put_object().bucket(bucket(at)).key(at.key()).body(body.clone().into());
             let request = match condition {
@@ -121,7 +121,7 @@ impl S3 {
     }
 
     pub(super) async fn copy_onto_itself(&self, at: &Location, version: &str) -> Result<()> {
-        let (client, protection) = (self.client().await, self.protection_of(at, Some(version)).await?);
+        let (client, protection) = (self.account_client(at).await, self.protection_of(at, Some(version)).await?);
         let escaped = |text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
         let key: Vec<_> = at.key().split('/').map(escaped).collect();
         let source = format!("{}/{}?versionId={}", bucket(at), key.join("/"), escaped(version));
@@ -133,7 +133,7 @@ impl S3 {
     }
 
     pub(super) async fn multipart(&self, at: &Location, protection: &Protection) -> Result<Multipart> {
-        let client = self.client().await;
+        let client = self.client(at).await;
         let send = |encryption: Option<Encryption>| {
             let request = client.create_multipart_upload().bucket(bucket(at)).key(at.key());
             protected!(request.checksum_algorithm(ChecksumAlgorithm::Crc32), protection, encryption).send()

@@ -56,13 +56,14 @@ pub trait Tiers: Send + Sync {
 
 impl S3 {
     pub(super) async fn head(&self, at: &Location, version: Option<&str>) -> Result<HeadObjectOutput> {
-        let request = self.client().await.head_object().bucket(bucket(at)).key(at.key());
+        let client = if version.is_some() { self.account_client(at).await } else { self.client(at).await };
+        let request = client.head_object().bucket(bucket(at)).key(at.key());
         let request = request.set_version_id(version.map(str::to_owned));
         self.pace.run(request.send()).await?.map_err(|error| Error::request(format!("read {at}"), describe(&error)))
     }
 
     pub(super) async fn tags_of(&self, at: &Location, version: Option<&str>) -> Result<Option<Tags>> {
-        let request = self.client().await.get_object_tagging().bucket(bucket(at)).key(at.key());
+        let request = self.account_client(at).await.get_object_tagging().bucket(bucket(at)).key(at.key());
         let request = request.set_version_id(version.map(str::to_owned));
         match self.pace.run(request.send()).await? {
             Ok(reply) => Ok(Some(reply.tag_set.into_iter().map(|tag| (tag.key, tag.value)).collect())),
@@ -75,12 +76,19 @@ impl S3 {
 #[async_trait]
 impl Tiers for S3 {
     async fn tags(&self, at: &Location) -> Result<Option<Tags>> {
-        self.tags_of(at, None).await
+        if at.is_table_bucket() {
+            return Ok(None);
+        }
+        match self.tags_of(at, None).await {
+            // Whoever works with a catalog's keys may have none of their own, and those show no tags.
+            Err(_) if self.is_vended(at) && self.head(at, None).await?.tag_count.unwrap_or(0) == 0 => Ok(None),
+            tags => tags,
+        }
     }
 
     async fn set_tags(&self, at: &Location, tags: Tags) -> Result<bool> {
         if tags.is_empty() {
-            let request = self.client().await.delete_object_tagging().bucket(bucket(at)).key(at.key());
+            let request = self.account_client(at).await.delete_object_tagging().bucket(bucket(at)).key(at.key());
             return match self.pace.run(request.send()).await? {
                 Err(error) if error.code() != Some("NoSuchKey") => {
                     Err(Error::request(format!("untag {at} (s3:DeleteObjectTagging)"), describe(&error)))
@@ -94,7 +102,8 @@ impl Tiers for S3 {
         let tagging = tags
             .and_then(|tags| Tagging::builder().set_tag_set(Some(tags)).build())
             .map_err(|error| failed(error.to_string()))?;
-        let request = self.client().await.put_object_tagging().bucket(bucket(at)).key(at.key()).tagging(tagging);
+        let request =
+            self.account_client(at).await.put_object_tagging().bucket(bucket(at)).key(at.key()).tagging(tagging);
         match self.pace.run(request.send()).await? {
             Err(error) if error.code() != Some("NoSuchKey") => Err(failed(describe(&error))),
             reply => Ok(reply.is_ok()),
@@ -123,7 +132,8 @@ impl Tiers for S3 {
         };
         let job = GlacierJobParameters::builder().tier(tier).build().map_err(|error| failed(error.to_string()))?;
         let restore = RestoreRequest::builder().set_days(days.map(i32::from)).glacier_job_parameters(job).build();
-        let request = self.client().await.restore_object().bucket(bucket(at)).key(at.key()).restore_request(restore);
+        let request =
+            self.account_client(at).await.restore_object().bucket(bucket(at)).key(at.key()).restore_request(restore);
         let request = request.set_version_id(version.map(str::to_owned));
         match self.pace.run(request.send()).await? {
             Err(error) if error.code() != Some("RestoreAlreadyInProgress") => Err(failed(describe(&error))),

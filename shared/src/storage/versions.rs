@@ -93,7 +93,7 @@ impl dyn Versions + '_ {
 
 impl S3 {
     async fn versioning(&self, root: &Location) -> Result<Option<BucketVersioningStatus>> {
-        let reply = self.client().await.get_bucket_versioning().bucket(bucket(root)).send().await;
+        let reply = self.account_client(root).await.get_bucket_versioning().bucket(bucket(root)).send().await;
         let action = format!("read the settings of bucket {} (s3:GetBucketVersioning)", bucket(root));
         Ok(reply.map_err(|error| Error::request(action, describe(&error)))?.status)
     }
@@ -113,7 +113,12 @@ impl Versions for S3 {
         let failed =
             |cause: String| Error::request(format!("list the versions in {root} (s3:ListBucketVersions)"), cause);
         let (top, (key, id)) = (root.prefix(), after.unzip());
-        let request = self.client().await.list_object_versions().bucket(bucket(root)).encoding_type(EncodingType::Url);
+        let request = self
+            .account_client(root)
+            .await
+            .list_object_versions()
+            .bucket(bucket(root))
+            .encoding_type(EncodingType::Url);
         let request = request.prefix(format!("{top}{prefix}")).set_key_marker(key).set_version_id_marker(id.flatten());
         let reply = self.pace.run(request.send()).await?.map_err(|error| failed(describe(&error)))?;
 
@@ -164,7 +169,7 @@ impl Versions for S3 {
     }
 
     async fn delete_versions(&self, root: &Location, versions: Vec<(String, String)>) -> Vec<Removal> {
-        let client = self.client().await;
+        let client = &self.account_client(root).await;
         let delete = |(key, id): (String, String)| async move {
             let request = client.delete_object().bucket(bucket(root)).key(root.prefix() + &key).version_id(id);
             match self.pace.run(request.send()).await {
@@ -178,7 +183,7 @@ impl Versions for S3 {
     }
 
     async fn lock(&self, at: &Location, id: &str) -> Option<String> {
-        let request = self.client().await.head_object().bucket(bucket(at)).key(at.key()).version_id(id);
+        let request = self.account_client(at).await.head_object().bucket(bucket(at)).key(at.key()).version_id(id);
         let reply = self.pace.run(request.send()).await.ok()?.ok()?;
         if reply.object_lock_legal_hold_status() == Some(&ObjectLockLegalHoldStatus::On) {
             return Some("an Object Lock legal hold".to_owned());
@@ -188,7 +193,7 @@ impl Versions for S3 {
     }
 
     async fn replicas(&self, root: &Location) -> Result<Vec<String>> {
-        let rules = match self.client().await.get_bucket_replication().bucket(bucket(root)).send().await {
+        let rules = match self.account_client(root).await.get_bucket_replication().bucket(bucket(root)).send().await {
             Ok(reply) => reply.replication_configuration.map(|all| all.rules).unwrap_or_default(),
             Err(error) if error.code() == Some("ReplicationConfigurationNotFoundError") => Vec::new(),
             Err(error) => {

@@ -291,7 +291,6 @@ pub async fn note_permanence(ctx: &Context, root: &Location, report: &mut TableR
     };
     if !is_versioned {
         report.permanent = true;
-        report
-            .note("the aged files are deleted at once and no versions are known to be kept, so this cannot be undone");
+        report.note("the files are deleted at once and no versions are known to be kept, so this cannot be undone");
     }
 }

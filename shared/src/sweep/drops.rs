@@ -86,6 +86,9 @@ pub struct Dropped {
     /// For a folder or a Hive table, whose objects are deleted at once.
     pub intent: Option<Intent>,
     pub partitions: Vec<PartitionDefinition>,
+    /// Set by a repair, whose files were gone already: the Iceberg manifests that were gone too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_manifests: Option<Vec<String>>,
 }
 
 /// The `layout` of a folder whose files were dated by when they were modified.
@@ -111,6 +114,7 @@ impl Dropped {
             layout: None,
             intent: None,
             partitions: Vec::new(),
+            lost_manifests: None,
         }
     }
 
@@ -126,6 +130,14 @@ impl Dropped {
 
     pub fn of_rows(table: &Table, root: &Location, files: Vec<String>, question: &Question) -> Result<Self> {
         Ok(Self { rows: Some(AgedRows::of(question)?), ..Self::new(table, root, files, 0) })
+    }
+
+    pub fn of_repair(table: &Table, root: &Location, files: Vec<String>, manifests: Vec<String>) -> Self {
+        Self { lost_manifests: Some(manifests), ..Self::new(table, root, files, 0) }
+    }
+
+    pub fn is_of_repair(&self) -> bool {
+        self.lost_manifests.is_some()
     }
 
     pub fn of_objects(table: &Table, intent: Intent, bytes: u64, partitions: Vec<PartitionDefinition>) -> Self {

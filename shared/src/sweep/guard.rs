@@ -9,6 +9,7 @@ use super::switch;
 use crate::catalog::Table;
 use crate::context::Context;
 use crate::dating::Cutoff;
+use crate::policy::{CatalogChoice, Server};
 use crate::storage::{Location, Part};
 use crate::{Error, Result};
 
@@ -77,11 +78,14 @@ pub fn review(ctx: &Context, proposal: &Proposal) -> Result<Option<Approved>> {
     if *deletes {
         check_hold(ctx, table, Some(root))?;
     }
-    if root.key().is_empty() {
+    // Only S3 Tables itself may move the pointer of a table that it holds.
+    let is_its_catalog = |own: &CatalogChoice| matches!(own.server, Server::S3Tables { .. } | Server::Rest(_));
+    let is_in_s3_tables = root.is_table_bucket() && ctx.policy.catalog_of(table).is_some_and(is_its_catalog);
+    if root.key().is_empty() && !is_in_s3_tables {
         return Err(Refusal::Root((*root).clone()).into());
     }
     // Directory buckets list in no order, and the listing is split by key range.
-    if root.bucket().is_some_and(|bucket| bucket.ends_with("--x-s3") || bucket.ends_with("--table-s3")) {
+    if root.bucket().is_some_and(|bucket| bucket.ends_with("--x-s3")) || (root.is_table_bucket() && !is_in_s3_tables) {
         return Err(Refusal::UnsupportedLocation(root.to_string()).into());
     }
     ctx.neighbours.check(&table.name, root)?;

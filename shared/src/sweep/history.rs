@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+use super::guard::Approved;
 use super::journal::Intent;
 use super::survey::Survey;
 use crate::Result;
@@ -42,7 +43,7 @@ pub trait History: Send + Sync {
     async fn refresh(&mut self) -> Result<()>;
 
     /// [`History::refresh`] before the trace, for a format that is opened before its lease is taken.
-    async fn catch_up(&mut self) -> Result<()> {
+    async fn catch_up(&mut self, _approved: &Approved) -> Result<()> {
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::refusal::Refusal;
+use crate::catalog::Outage;
 use crate::storage::Location;
 
 /// The locations of the whole catalog, sorted so that one check costs a few look-ups.
@@ -13,6 +14,8 @@ pub struct Neighbours {
     owners: BTreeMap<String, Vec<String>>,
     /// Databases that could not be listed, each with the cause.
     unreadable: Vec<(String, String)>,
+    #[serde(default)]
+    outages: Vec<Outage>,
 }
 
 fn key(place: &Location) -> String {
@@ -20,18 +23,25 @@ fn key(place: &Location) -> String {
 }
 
 impl Neighbours {
-    pub fn new(unreadable: Vec<(String, String)>) -> Self {
-        Self { unreadable, ..Self::default() }
+    pub fn new(unreadable: Vec<(String, String)>, outages: Vec<Outage>) -> Self {
+        Self { unreadable, outages, ..Self::default() }
     }
 
     pub fn add(&mut self, owner: &str, place: &Location) {
         self.owners.entry(key(&place.canonical())).or_default().push(owner.to_owned());
     }
 
+    /// Whether the folder is somebody's, or lies inside one that is.
+    pub fn covers(&self, folder: &Location) -> bool {
+        std::iter::successors(Some(folder.canonical()), Location::parent)
+            .any(|own| self.owners.contains_key(&key(&own)))
+    }
+
     pub fn check(&self, name: &str, root: &Location) -> Result<(), Refusal> {
         if let Some((database, cause)) = self.unreadable.first().cloned() {
             return Err(Refusal::CatalogUnreadable { database, cause });
         }
+        self.outages.iter().try_for_each(|outage| outage.check(root))?;
         let real = root.canonical();
         let own = key(&real);
         let above = std::iter::successors(real.parent(), Location::parent);

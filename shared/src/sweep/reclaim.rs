@@ -24,6 +24,9 @@ use crate::state::digest;
 use crate::storage::Part;
 use crate::{Error, Result};
 
+/// After a repair, what a lost file named looks like orphans, and is all that an undo would have.
+const ORPHANS_WAIT: jiff::SignedDuration = jiff::SignedDuration::from_hours(30 * 24);
+
 const PARALLEL_INSPECTIONS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +67,21 @@ impl Orders {
         };
         let delete_expired = terms.snapshots.as_ref().is_some_and(|snapshots| snapshots.delete_files);
         Self { mode: Mode::Apply, orphans_before, skip_listing, delete_expired, rules }
+    }
+
+    /// What a repair has given up is no longer referred to, and an undo may yet need it. An erasure does not wait.
+    pub fn after_repair(self, ctx: &Context, table: &Table, record: &Record, report: &mut TableReport) -> Self {
+        let is_waiting = |until: &Timestamp| ctx.now < *until && ctx.erasures_in(&table.name).next().is_none();
+        let Some(until) = record
+            .repaired
+            .map(|time| time + ORPHANS_WAIT)
+            .filter(is_waiting)
+            .filter(|_| self.orphans_before.is_some())
+        else {
+            return self;
+        };
+        report.note(format!("orphans stay until {until:.0}, so that a repair can be undone"));
+        Self { orphans_before: None, ..self }
     }
 }
 
@@ -111,7 +129,7 @@ impl Reclaim<'_> {
         if let Some(approved) = &approved {
             approved.hold_lease(self.ctx).await?;
             // Another run may have finished with the table between its opening and the lease.
-            let (record, ()) = tokio::try_join!(self.record.reload(&self.ctx.state), self.history.catch_up())?;
+            let (record, ()) = tokio::try_join!(self.record.reload(&self.ctx.state), self.history.catch_up(approved))?;
             *self.record = record;
         }
         let mut work = saved.unwrap_or_else(|| self.begin(approved.is_some()));

@@ -19,6 +19,9 @@ pub struct Record {
     pub pending: Option<Intent>,
     /// When orphans were last looked for.
     pub listed: Option<Timestamp>,
+    /// When a repair last gave files up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repaired: Option<Timestamp>,
     /// The files of all history before this have been deleted.
     pub expired_before: Option<Timestamp>,
     /// What the format needs to tell cheaply that nothing has come due since.

@@ -9,9 +9,11 @@ pub enum Refusal {
     Overlap { root: Location, other: String, place: Location },
     #[error(
         "the tables of database `{database}` could not be listed ({cause}), so one of them may share this location; \
-         grant glue:GetTables on it, or name it in `catalog.ignore_databases`"
+         grant the right to list it (in Glue, glue:GetTables), or name it in `catalog.ignore_databases`"
     )]
     CatalogUnreadable { database: String, cause: String },
+    #[error("a table of another catalog may have files here, and {0}")]
+    CatalogDown(String),
     #[error("its location {0} is the root of a bucket or disk, where other things live too; move it into a folder")]
     Root(Location),
     #[error("its location `{0}` is not in a general purpose S3 bucket or at an absolute local path")]
@@ -32,7 +34,7 @@ pub enum Refusal {
     Link(Location),
     #[error(
         "the listing lacks {count} of the files that it needs, such as {example}; \
-         the table is damaged or its paths are spelled differently in storage"
+         the table is damaged or its paths are spelled differently in storage; see `lakesweep repair`"
     )]
     LiveFilesMissing { count: u64, example: String },
     #[error("a cutoff is less than 24 hours ago; raise the age, or set `limits.allow_short_ages: true`")]

@@ -41,7 +41,7 @@ impl Evidence<'_> {
     fn changes(&self, keys: &Keys) -> Changes {
         let then: HashSet<_> = self.rewound.inputs.iter().map(state).collect();
         let now: HashSet<_> = self.live.iter().map(state).collect();
-        let dropped: HashSet<_> = self.record.files.iter().collect();
+        let dropped: HashSet<_> = self.record.files.iter().chain(&self.rewound.found).collect();
         // Where only dates are compared, a file of recent rows has nothing to say.
         let matters = |input: &&Input| !matches!(keys, Keys::None) || input.answers.first() != Some(&Dated::Recent);
         let left =

@@ -125,7 +125,12 @@ impl Restore<'_> {
         for input in &live {
             wanted.remove(&input.uri);
         }
-        let origin = match if wanted.is_empty() { Search::NeverLanded } else { self.find_drop().await? } {
+        let lost_manifests = self.record.lost_manifests.clone().unwrap_or_default();
+        let origin = match if wanted.is_empty() && lost_manifests.is_empty() {
+            Search::NeverLanded
+        } else {
+            self.find_drop().await?
+        } {
             Search::Found(origin) => origin,
             Search::NeverLanded => return Ok(Returning::default()),
             Search::Unknown => {
@@ -133,7 +138,7 @@ impl Restore<'_> {
                 return Ok(Returning::default());
             }
         };
-        let rewound = match self.table.rewind(past, &origin).await {
+        let rewound = match self.table.rewind(past, &origin, &lost_manifests).await {
             Ok(Some(rewound)) if !rewound.labels.contains(&self.undo_label()) => rewound,
             Ok(_) => return Ok(Returning::default()),
             Err(Error::Unreadable { file, cause }) => {
@@ -142,6 +147,9 @@ impl Restore<'_> {
             }
             Err(error) => return Err(error),
         };
+        let present: HashSet<_> = live.iter().map(|input| &input.uri).collect();
+        wanted.extend(rewound.found.iter().filter(|file| !present.contains(file)).cloned());
+        rewound.still_lost.iter().for_each(|manifest| self.undo.lose(manifest.clone()));
         let returning = self.existing(&rewound, &wanted).await?;
         let evidence = Evidence {
             record: self.record,
@@ -167,11 +175,14 @@ impl Restore<'_> {
 
     /// The wanted files that can still be read, each under every delete that was made before or since.
     async fn existing(&mut self, rewound: &Rewound, wanted: &HashSet<String>) -> Result<Vec<Arc<Input>>> {
-        let past = self.past;
+        let (past, may_be_cut) = (self.past, self.record.is_of_repair());
         let look = |input: &Input| {
             let mut input = input.clone();
             input.masks.extend(rewound.later_masks.get(&input.uri).into_iter().flatten().cloned());
-            async move { exists(past, &input).await.map(|exists| (exists, Arc::new(input))) }
+            async move {
+                let is_cut = may_be_cut && past.storage.size(&locate(&input.uri)?).await? < Some(input.size);
+                exists(past, &input).await.map(|exists| (exists && !is_cut, Arc::new(input)))
+            }
         };
         let inputs = rewound.inputs.iter().filter(|input| wanted.contains(&input.uri));
         let looks: Vec<_> = stream::iter(inputs).map(look).buffered(PARALLEL_FILES).try_collect().await?;

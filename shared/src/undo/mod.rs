@@ -55,12 +55,17 @@ fn review(ctx: &Context, record: &Dropped) -> Result<Option<Approved>> {
     guard::review(ctx, &Proposal { deletes: false, ..Proposal::new(&record.table, &record.root) })
 }
 
-/// An erasure has read every version under the table's location. A file that lies elsewhere may have been out of its sight.
+/// An erasure has read every version under the table's location. A file that lies elsewhere may have been out of its
+/// sight, and so may one that was lost.
 async fn check_not_erased_since(ctx: &Context, record: &Dropped) -> Result<()> {
-    let Some(file) = record.files.iter().find(|file| record.root.relative(file).is_none()) else { return Ok(()) };
+    let file = match record.files.iter().find(|file| record.root.relative(file).is_none()) {
+        _ if record.is_of_repair() => "a file that was lost".to_owned(),
+        Some(file) => format!("{file}, outside the table's location,"),
+        None => return Ok(()),
+    };
     match erasure::certified_since(&ctx.state, &record.root, record.time.unwrap_or(jiff::Timestamp::MIN)).await? {
         Some(request) => Err(Refusal::Forbidden(format!(
-            "the erasure {request} has been certified since, and {file}, outside the table's location, could bring its people back"
+            "the erasure {request} has been certified since, and {file} could bring its people back"
         ))
         .into()),
         None => Ok(()),
@@ -124,11 +129,11 @@ async fn undo(ctx: &Context, run: &str, options: &Options) -> Result<RunReport> 
     tables.retain(|records| records.iter().any(|record| selection.covers(&record.table.name)));
     if tables.is_empty() {
         let warning = format!(
-            "run {run} has no record of a retention drop; expired history, orphans and Athena's DELETE cannot be undone"
+            "run {run} has no record of a retention drop or a repair's; expired history, orphans and Athena's DELETE cannot be undone"
         );
         return Ok(RunReport { warnings: vec![warning], ..RunReport::default() });
     }
-    let (inventory, _) = inventory(&ctx.policy, &*ctx.storage, ctx.catalog.as_deref(), selection).await?;
+    let (inventory, _) = inventory(ctx, selection).await?;
     let ctx = Context { neighbours: Arc::new(neighbours(&ctx.policy, &inventory)), ..ctx.clone() };
     let mut report = pass(&ctx, tables.clone(), options, true).await;
     if !ctx.dry_run && !partial && !report.is_ok() {

@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use lakesweep_shared::catalog::{Catalog, Entry, HiveTable, Inventory, Kind, Partition, Pointer, Swap, Table};
+use lakesweep_shared::catalog::{
+    Catalog, Entry, HiveTable, Inventory, Kind, Partition, Pointer, Protocol, Swap, Table,
+};
 use lakesweep_shared::storage::{Conditional, Location, Object, Page, Part, Protection, Removal, Storage, Target};
 use lakesweep_shared::{Error, Result};
+use serde_json::Value;
 use tokio::sync::Notify;
 
 use crate::models::iceberg::avro;
 use crate::terms::{Format, ROOT, STATE, Twist};
 use crate::weather::Fate;
-use crate::world::World;
+use crate::world::{Commit, World};
 
 pub struct Client {
     pub world: Arc<Mutex<World>>,
@@ -62,6 +65,22 @@ impl Client {
         };
         self.travel().await;
         answer
+    }
+
+    async fn commit(&self, call: String, commit: Commit) -> Result<Swap> {
+        let answer = self.call(call, true, |world| world.commit(self.run, &commit)).await;
+        let world = &mut *self.world();
+        Ok(match (answer, world.lake.rng.u8(..6)) {
+            (Ok(true), _) => Swap::Done,
+            (Ok(false), _) => Swap::Rejected,
+            (Err(Fate::Throttled), 0) => Swap::Throttled,
+            (Err(Fate::Throttled), 1) => return Err(Error::request("commit", "Throttled")),
+            (Err(Fate::Throttled), _) => {
+                world.late_commit = Some((self.run, commit));
+                Swap::Unknown("timed out".into())
+            }
+            (Err(_), _) => Swap::Unknown("the connection was reset".into()),
+        })
     }
 
     async fn request<T>(&self, call: String, writes: bool, effect: impl FnMut(&mut World) -> T) -> Result<T> {
@@ -201,27 +220,25 @@ impl Catalog for Client {
     }
 
     async fn pointer(&self, entry: &Entry) -> Result<Pointer> {
-        let pointer = |World { lake, .. }: &mut World| {
-            let metadata = if entry.table == "guest" { &lake.guest.pointer } else { &lake.pointer };
-            Pointer { metadata: metadata.clone(), ..Pointer::default() }
+        let pointer = |World { lake, runs, .. }: &mut World| {
+            if entry.table == "guest" {
+                return Pointer { metadata: lake.guest.pointer.clone(), ..Pointer::default() };
+            }
+            runs[self.run].pointer.clone_from(&lake.pointer);
+            let json = lake.objects.get(&lake.pointer).filter(|_| lake.terms.rest).map(|stored| stored.body.clone());
+            let protocol = if lake.terms.rest { Protocol::Updates } else { Protocol::Swap };
+            Pointer { metadata: lake.pointer.clone(), json, protocol, ..Pointer::default() }
         };
         self.request("pointer".into(), false, pointer).await
     }
 
     async fn swap(&self, _: &Entry, from: &str, to: &str) -> Result<Swap> {
-        let answer = self.call(format!("swap {to}"), true, |world| world.swap(self.run, from, to)).await;
-        let world = &mut *self.world();
-        Ok(match (answer, world.lake.rng.u8(..6)) {
-            (Ok(true), _) => Swap::Done,
-            (Ok(false), _) => Swap::Rejected,
-            (Err(Fate::Throttled), 0) => Swap::Throttled,
-            (Err(Fate::Throttled), 1) => return Err(Error::request("commit", "Throttled")),
-            (Err(Fate::Throttled), _) => {
-                world.late_swap = Some((self.run, from.to_owned(), to.to_owned()));
-                Swap::Unknown("timed out".into())
-            }
-            (Err(_), _) => Swap::Unknown("the connection was reset".into()),
-        })
+        self.commit(format!("swap {to}"), Commit::Swap { base: from.to_owned(), to: to.to_owned() }).await
+    }
+
+    async fn update(&self, _: &Entry, request: &Value) -> Result<Swap> {
+        let base = self.world().runs[self.run].pointer.clone();
+        self.commit(format!("swap by {}", request["updates"]), Commit::Updates { base, request: request.clone() }).await
     }
 
     async fn hive_table(&self, _: &Entry) -> Result<HiveTable> {

@@ -112,7 +112,7 @@ impl Simulation {
             self.run(command, None).await
         };
         futures::join!(self.run(first, mishap), beside);
-        self.world().land_late_swap();
+        self.world().land_late_commit();
         let acts = self.rng.usize(..5);
         self.pass_time(acts).await;
     }

@@ -38,6 +38,8 @@ pub struct Lake {
     /// What each data or delete file holds, remembered after it is gone.
     pub contents: HashMap<String, Content>,
     pub pointer: String,
+    /// Whether the REST commit that is being judged was made on an earlier state than it lands on.
+    pub is_rebased: bool,
     pub partitions: Vec<Partition>,
     /// When the latest run began. No run has a later cutoff than this gives.
     pub judged_ms: i64,
@@ -78,6 +80,7 @@ impl Lake {
             objects: BTreeMap::new(),
             contents: HashMap::new(),
             pointer: String::new(),
+            is_rebased: false,
             partitions: Vec::new(),
             judged_ms: now_ms(),
             sealed_ms: None,

@@ -9,6 +9,7 @@ mod fuzz;
 mod journal;
 mod lake;
 mod models;
+mod rest;
 mod scenario;
 mod terms;
 mod undo;

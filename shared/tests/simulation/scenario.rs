@@ -169,7 +169,7 @@ impl Simulation {
         } else {
             self.run(first.0, first.1).await;
         }
-        self.world().land_late_swap();
+        self.world().land_late_commit();
         let acts = self.rng.usize(..4);
         self.pass_time(acts).await;
     }

@@ -60,6 +60,8 @@ impl Twist {
 #[derive(Clone, Debug)]
 pub struct Terms {
     pub format: Format,
+    /// Whether an Iceberg table's catalog takes updates, and no pointer.
+    pub rest: bool,
     /// For a folder: whether paths date its files, and not their times.
     pub partitioned: bool,
     pub history_days: Option<i64>,
@@ -94,6 +96,7 @@ impl Terms {
         let rewrites = has_log && !only_retention && rng.u8(..3) == 0;
         Self {
             format,
+            rest: seed / 6 % 2 == 1,
             partitioned: format == Hive || rng.bool(),
             history_days: (!only_retention).then(|| rng.i64(1..6)),
             keep_last: rng.usize(1..4),

@@ -16,7 +16,7 @@ async fn drop_and_undo(simulation: &mut Simulation) -> Result<bool, String> {
     let (weather, crash_at) = (Weather::random(&mut simulation.rng), simulation.rng.u64(1..90));
     simulation.world().weather = weather;
     simulation.run(undo(), Some(Mishap::CrashAt(crash_at))).await;
-    simulation.world().land_late_swap();
+    simulation.world().land_late_commit();
     simulation.pass_time(3).await;
     simulation.world().weather = Weather::default();
     let second = simulation.run(undo(), None).await.ok_or("an undo without faults gave no report")?;

@@ -7,11 +7,13 @@ use bytes::Bytes;
 use lakesweep_shared::catalog::Partition;
 use lakesweep_shared::report::{RunReport, TableReport};
 use lakesweep_shared::storage::{Removal, Target};
+use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::journal;
 use crate::lake::{Claim, Lake, now_ms};
 use crate::models::{Model, guest};
+use crate::rest::{self, Outcome};
 use crate::terms::{ROOT, STATE, Twist};
 use crate::weather::{Fate, Mishap, Weather};
 
@@ -35,6 +37,8 @@ pub const EXPECTED: &[&str] = &[
     "lease: taken over",
     "product: Delta commit",
     "product: Iceberg commit",
+    "product: REST commit",
+    "product: ref put back",
     "product: deleted object",
     "product: dropped partition",
     "product: lost a race",
@@ -52,10 +56,11 @@ pub const EXPECTED: &[&str] = &[
     "writer: go back",
     "writer: overwrite",
     "writer: tag",
+    "writer: tag what expires",
 ];
 
-/// The seal, an expiry after it, and the forgetting of earlier metadata.
-const SEALING_COMMITS: u64 = 3;
+/// The seal, an expiry after it, and the forgetting of earlier metadata, which takes a REST catalog two.
+const SEALING_COMMITS: u64 = 4;
 
 #[derive(Default)]
 pub struct Run {
@@ -65,6 +70,8 @@ pub struct Run {
     /// Until then it sends nothing and hears nothing.
     pub frozen_until: Option<Instant>,
     pub calls: u64,
+    /// The metadata file that it was last shown.
+    pub pointer: String,
     pub is_over: bool,
     /// The objects that storage told it were deleted, and whether it was told of a failure.
     pub confirmed: BTreeSet<String>,
@@ -75,17 +82,28 @@ pub struct Run {
     has_dropped: bool,
 }
 
+/// `base` is the metadata file that it was made on.
+#[derive(Clone)]
+pub enum Commit {
+    Swap { base: String, to: String },
+    Updates { base: String, request: Value },
+}
+
 pub struct World {
     pub lake: Lake,
     pub model: Box<dyn Model>,
     pub weather: Weather,
     pub runs: Vec<Run>,
-    /// A swap that timed out and is still on its way: the run, and the pointer's two values.
-    pub late_swap: Option<(usize, String, String)>,
+    /// One that timed out and is still on its way, with its run.
+    pub late_commit: Option<(usize, Commit)>,
     is_landing_late: bool,
     pub trace: Vec<String>,
     pub counts: Counts,
     pub violation: Option<String>,
+}
+
+fn refs_put_back(table: &TableReport) -> u64 {
+    table.notes.iter().filter(|note| note.contains("has been put back")).count() as u64
 }
 
 /// The most commits that can lie behind what a report counts.
@@ -105,6 +123,7 @@ fn commits_shown(report: &RunReport) -> u64 {
             + rewritten
             + restored
             + sealed
+            + 2 * refs_put_back(table)
     });
     shown.sum()
 }
@@ -114,6 +133,7 @@ fn events(table: &TableReport) -> impl Iterator<Item = &'static str> {
     let events = [
         ("runs: with rewrites", table.rewrite.as_ref().is_some_and(|done| done.written_files > Some(0))),
         ("guest: files kept for it", !table.kept_for.is_empty()),
+        ("product: ref put back", refs_put_back(table) > 0),
         ("lease: refused", says("another run")),
         ("lease: taken over", says("has taken the table over")),
         ("undo: refused", says("--force")),
@@ -125,7 +145,7 @@ fn events(table: &TableReport) -> impl Iterator<Item = &'static str> {
 impl World {
     pub fn new(lake: Lake, model: Box<dyn Model>) -> Self {
         let (weather, runs, trace, counts) = Default::default();
-        Self { lake, model, weather, runs, late_swap: None, is_landing_late: false, trace, counts, violation: None }
+        Self { lake, model, weather, runs, late_commit: None, is_landing_late: false, trace, counts, violation: None }
     }
 
     pub fn count(&mut self, event: &'static str) {
@@ -223,8 +243,8 @@ impl World {
             self.weather.writer_acts -= 1;
             if self.lake.guest.exists() && self.lake.chance(30) { self.move_guest() } else { self.write() }
         }
-        if self.late_swap.is_some() && self.lake.chance(50) {
-            self.land_late_swap();
+        if self.late_commit.is_some() && self.lake.chance(50) {
+            self.land_late_commit();
         }
         self.runs[run].calls += 1;
         if self.lake.terms.erases {
@@ -248,12 +268,12 @@ impl World {
         fate
     }
 
-    pub fn land_late_swap(&mut self) {
+    pub fn land_late_commit(&mut self) {
         self.is_landing_late = true;
-        if let Some((run, from, to)) = self.late_swap.take()
-            && self.swap(run, &from, &to)
+        if let Some((run, commit)) = self.late_commit.take()
+            && self.commit(run, &commit)
         {
-            self.note("fault: late commit", &to);
+            self.note("fault: late commit", "");
         }
         self.is_landing_late = false;
     }
@@ -326,14 +346,38 @@ impl World {
         removals
     }
 
-    pub fn swap(&mut self, run: usize, from: &str, to: &str) -> bool {
-        if self.lake.pointer != from {
-            self.count("product: lost a race");
-            return false;
+    /// Answers whether the catalog says yes.
+    pub fn commit(&mut self, run: usize, commit: &Commit) -> bool {
+        let (outcome, event) = match commit {
+            Commit::Swap { base, .. } if *base != self.lake.pointer => (Outcome::Conflict, ""),
+            Commit::Swap { to, .. } => {
+                self.lake.pointer.clone_from(to);
+                (Outcome::Committed, "product: Iceberg commit")
+            }
+            Commit::Updates { base, request } => {
+                self.race_with_a_tag(request);
+                self.lake.is_rebased = *base != self.lake.pointer;
+                (rest::commit(&mut self.lake, request), "product: REST commit")
+            }
+        };
+        match outcome {
+            Outcome::Committed => self.committed(run, event, &self.lake.pointer.clone()),
+            Outcome::Conflict => self.count("product: lost a race"),
+            Outcome::Unchanged => {}
         }
-        self.lake.pointer = to.to_owned();
-        self.committed(run, "product: Iceberg commit", to);
-        true
+        !matches!(outcome, Outcome::Conflict)
+    }
+
+    /// Left to chance, a writer would seldom tag just the snapshot that is about to expire.
+    fn race_with_a_tag(&mut self, request: &Value) {
+        let expiring =
+            request["updates"].as_array().into_iter().flatten().find_map(|own| own["snapshot-ids"][0].as_i64());
+        if let Some(id) =
+            expiring.filter(|_| self.weather.writer > 0 && self.violation.is_none() && self.lake.chance(40))
+            && self.model.tag(&mut self.lake, id)
+        {
+            self.note("writer: tag what expires", "");
+        }
     }
 
     /// Glue drops a partition by its values, wherever it points by now.

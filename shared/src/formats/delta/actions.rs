@@ -352,6 +352,15 @@ impl Vector {
         Ok(Mask::Inline { bytes, rows })
     }
 
+    /// Where it ends in that file, with its length before it and its checksum after it.
+    pub fn end(&self) -> u64 {
+        self.offset.unwrap_or(1).unsigned_abs().saturating_add(self.size()).saturating_add(8)
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.cardinality.unsigned_abs()
+    }
+
     /// Its share of that file.
     pub fn size(&self) -> u64 {
         self.size_in_bytes.unsigned_abs()

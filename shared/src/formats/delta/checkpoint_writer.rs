@@ -25,7 +25,7 @@ use crate::sweep::guard::Approved;
 use crate::{Error, Result, clock};
 
 const ROWS_PER_BATCH: usize = 4096;
-const KINDS: [&str; 6] = ["add", "remove", "txn", "domainMetadata", "metaData", "protocol"];
+pub(super) const KINDS: [&str; 6] = ["add", "remove", "txn", "domainMetadata", "metaData", "protocol"];
 
 fn schema() -> Fields {
     let record = |fields: &[(&str, DataType)]| {
@@ -189,16 +189,13 @@ impl Replay<'_> {
 }
 
 impl DeltaTable {
-    /// Tombstones lose their statistics, and those that `omits` picks are left out.
-    pub(super) async fn write_checkpoint(
+    /// The checkpoint, and what `_last_checkpoint` says of it. Tombstones lose their statistics, and those that `omits`
+    /// picks are left out.
+    pub(super) async fn checkpoint(
         &self,
         ctx: &Context,
-        _approved: &Approved,
         omits: &(dyn Fn(&Value) -> bool + Sync),
-    ) -> Result<()> {
-        if self.base.0 == self.version {
-            return Ok(());
-        }
+    ) -> Result<(Vec<u8>, Value)> {
         let owners = self
             .property("delta.deletedFileRetentionDuration")
             .and_then(|age| age.parse::<Age>().ok())
@@ -243,11 +240,23 @@ impl DeltaTable {
         self.check_count(self.base.0, stored_adds)?;
         replay.flush()?;
 
-        let (folder, body) = (self.root.join(LOG), replay.writer.into_inner().map_err(failed)?);
+        let hint = json!({"version": self.version, "size": replay.rows, "numOfAddFiles": replay.adds});
+        Ok((replay.writer.into_inner().map_err(failed)?, hint))
+    }
+
+    pub(super) async fn write_checkpoint(
+        &self,
+        ctx: &Context,
+        _approved: &Approved,
+        omits: &(dyn Fn(&Value) -> bool + Sync),
+    ) -> Result<()> {
+        if self.base.0 == self.version {
+            return Ok(());
+        }
+        let (folder, (body, hint)) = (self.root.join(LOG), self.checkpoint(ctx, omits).await?);
         let (at, protection) =
             (folder.join(&format!("{:020}.checkpoint.parquet", self.version)), self.log_protection(ctx).await?);
         if put_once(ctx, &at, body.into(), &protection).await? {
-            let hint = json!({"version": self.version, "size": replay.rows, "numOfAddFiles": replay.adds});
             ctx.storage
                 .put_protected(&folder.join("_last_checkpoint"), hint.to_string().into(), true, &protection)
                 .await?;

@@ -72,6 +72,10 @@ impl DeltaTable {
     pub(crate) async fn reopen(ctx: &Context, table: &Table, bookmark: Option<Bookmark>) -> Result<Self> {
         let root = table.location()?.clone();
         let log = Log::list(&*ctx.storage, &root, None).await?;
+        Self::from_log(ctx, root, log, bookmark).await
+    }
+
+    pub(super) async fn from_log(ctx: &Context, root: Location, log: Log, bookmark: Option<Bookmark>) -> Result<Self> {
         let folder = root.join(LOG);
         let version = log.latest().ok_or_else(|| Error::unreadable(&folder, "it holds no commit"))?;
         let checkpoint = log.checkpoints.last();

@@ -1,4 +1,4 @@
-//! Writing a new metadata file, and moving the catalog's pointer to it.
+//! One attempt at a commit. Unless the catalog takes updates, we write the new metadata file and move its pointer.
 
 use std::io::Write;
 use std::time::Duration;
@@ -12,14 +12,15 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::metadata::{LogEntry, Patch};
 use super::table::IcebergTable;
 use crate::aws::patience;
-use crate::catalog::{Pointer, Swap};
+use crate::catalog::{Pointer, Protocol, Swap};
 use crate::context::Context;
 use crate::storage::locate;
 use crate::sweep::journal::Intent;
 use crate::{Error, Result, clock};
 
+pub(super) const LOG_LENGTH: &str = "write.metadata.previous-versions-max";
 const DEFAULT_LOG_LENGTH: i64 = 100;
-const SENDS: usize = 5;
+pub(super) const SENDS: usize = 5;
 /// How often a commit is planned again after losing to a writer.
 pub const ATTEMPTS: usize = 20;
 
@@ -28,6 +29,12 @@ pub enum Commit {
     Landed(IcebergTable),
     /// Another commit came first. `unused` is our metadata file with its size, if it can never be the table's.
     Lost { current: IcebergTable, unused: Option<(String, u64)> },
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Offer<'a> {
+    File(&'a str),
+    Updates(&'a serde_json::Value),
 }
 
 /// Short, because a table with a streaming writer has only brief quiet spells.
@@ -40,12 +47,11 @@ pub fn pauses(times: usize) -> impl Iterator<Item = Duration> {
 impl IcebergTable {
     /// How many of the oldest entries leave the metadata log at the next commit.
     pub(super) fn leaving_log(&self) -> Result<usize> {
-        let length =
-            self.numbers("write.metadata.previous-versions-max")?.into_iter().max().unwrap_or(DEFAULT_LOG_LENGTH);
+        let length = self.numbers(LOG_LENGTH)?.into_iter().max().unwrap_or(DEFAULT_LOG_LENGTH);
         Ok((self.metadata.metadata_log.len() + 1).saturating_sub(usize::try_from(length.max(1)).unwrap_or(usize::MAX)))
     }
 
-    fn next_json(&self, edit: impl FnOnce(&mut Patch) -> serde_json::Result<()>) -> Result<Vec<u8>> {
+    pub(super) fn next_json(&self, edit: impl FnOnce(&mut Patch) -> serde_json::Result<()>) -> Result<Vec<u8>> {
         let leaving = self.leaving_log()?;
         let patched = Patch::new(&self.json).and_then(|mut patch| {
             edit(&mut patch)?;
@@ -67,12 +73,15 @@ impl IcebergTable {
         ctx.storage.put_protected(&locate(uri)?, body.into(), true, &protection).await.map(drop)
     }
 
-    /// Waits for a catalog that is throttling us.
-    async fn swap(&self, ctx: &Context, intent: &Intent, to: &str) -> Result<Swap> {
-        let mut pauses = patience::pauses();
+    /// Offers a commit for as long as the catalog throttles it.
+    pub(super) async fn offer(&self, ctx: &Context, intent: &Intent, offer: Offer<'_>) -> Result<Swap> {
+        let (catalog, mut pauses) = (ctx.catalog()?, patience::pauses());
         loop {
             ctx.leases.confirm(&intent.table).await?;
-            let answer = ctx.catalog()?.swap(&self.entry, &self.pointer.metadata, to).await?;
+            let answer = match offer {
+                Offer::File(to) => catalog.swap(&self.entry, &self.pointer.metadata, to).await?,
+                Offer::Updates(request) => catalog.update(&self.entry, request).await?,
+            };
             if !matches!(answer, Swap::Throttled) {
                 return Ok(answer);
             }
@@ -90,6 +99,10 @@ impl IcebergTable {
         edit: impl FnOnce(&mut Patch) -> serde_json::Result<()>,
     ) -> Result<Commit> {
         let json = self.next_json(edit)?;
+        if self.pointer.protocol == Protocol::Updates {
+            let next = Self::from_json(self.entry.clone(), self.pointer.clone(), json.into())?;
+            return Box::pin(self.commit_updates(ctx, intent, change, &next)).await;
+        }
         let base = &self.pointer.metadata;
         let gzip = self.values("write.metadata.compression-codec").any(|codec| codec.eq_ignore_ascii_case("gzip"));
         let suffix = if gzip { ".gz" } else { "" };
@@ -109,7 +122,7 @@ impl IcebergTable {
 
         let mut doubt = None;
         for pause in pauses(SENDS) {
-            match self.swap(ctx, intent, &uri).await {
+            match self.offer(ctx, intent, Offer::File(&uri)).await {
                 Ok(Swap::Done) => return Ok(Commit::Landed(ours)),
                 Ok(Swap::Rejected | Swap::Throttled) => {}
                 Ok(Swap::Unknown(cause)) => doubt = Some(cause),
@@ -134,14 +147,19 @@ impl IcebergTable {
             }
             break;
         }
-        Err(Error::Failed(match doubt {
-            Some(cause) => format!("it is unknown whether the commit landed ({cause}), so nothing was deleted"),
-            None => "the catalog kept rejecting the commit, so nothing was deleted".to_owned(),
-        }))
+        Err(undecided(doubt))
     }
 }
 
-fn compress(json: &[u8]) -> std::io::Result<Vec<u8>> {
+/// `doubt` is why it is not known what became of the commit.
+pub(super) fn undecided(doubt: Option<String>) -> Error {
+    Error::Failed(match doubt {
+        Some(cause) => format!("it is unknown whether the commit landed ({cause}), so nothing was deleted"),
+        None => "the catalog kept rejecting the commit, so nothing was deleted".to_owned(),
+    })
+}
+
+pub(super) fn compress(json: &[u8]) -> std::io::Result<Vec<u8>> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(json)?;
     encoder.finish()

@@ -18,6 +18,7 @@ use super::manifest::{
 };
 use super::rewrite::{Aliases, IcebergRewrite};
 use super::table::IcebergTable;
+use crate::catalog::Protocol;
 use crate::context::Context;
 use crate::erasure::{
     Column, Due, Finding, KeyType, Lookout, PartitionField, Subject, Value as Stored, Verdict, remarks, typed_number,
@@ -173,10 +174,15 @@ impl IcebergTable {
         for pause in pauses(ATTEMPTS) {
             let forgotten: HashSet<_> =
                 self.metadata.metadata_log.iter().filter_map(|entry| among(&entry.metadata_file)).collect();
-            if forgotten.is_empty() || among(&self.pointer.metadata).is_some() {
+            if (forgotten.is_empty() && !self.has_shortened_log()) || among(&self.pointer.metadata).is_some() {
                 return Ok(HashSet::new());
             }
             let intent = &Spool::new(true).seal(ctx, approved).await?;
+            if self.pointer.protocol == Protocol::Updates {
+                let log = self.empty_log(ctx, intent).await?.metadata.metadata_log;
+                let left: HashSet<_> = log.iter().filter_map(|entry| among(&entry.metadata_file)).collect();
+                return Ok(&forgotten - &left);
+            }
             let log: Vec<_> =
                 self.metadata.metadata_log.iter().filter(|entry| among(&entry.metadata_file).is_none()).collect();
             let change = json!({"forget_metadata_files": forgotten.len()});

@@ -28,7 +28,7 @@ const IN_FLIGHT_MS: i64 = 60_000;
 const WAITS_MS: [u64; 5] = [100, 300, 600, 1500, 2500];
 
 /// The number in `00012-….metadata.json` or `v12.metadata.json`.
-fn version_of(uri: &str) -> Option<u64> {
+pub(super) fn version_of(uri: &str) -> Option<u64> {
     file_name(uri).trim_start_matches('v').split(['-', '.']).next()?.parse().ok()
 }
 
@@ -38,10 +38,8 @@ struct Signature(String);
 
 impl Signature {
     fn of(ctx: &Context, table: &IcebergTable) -> Self {
-        let catalog = match &ctx.policy.catalog {
-            Some(CatalogChoice::Sqlite { path, name }) => format!("{path} {}", name.as_deref().unwrap_or_default()),
-            _ => String::new(),
-        };
+        let catalog =
+            ctx.policy.catalog_named(table.entry.catalog.as_deref()).map(CatalogChoice::identity).unwrap_or_default();
         Self(digest(&[&ctx.state.root.to_string(), &catalog, &table.metadata.table_uuid])[..8].to_owned())
     }
 
@@ -186,6 +184,10 @@ impl IcebergTable {
 
     /// For a change that is made without a listing: refuses if the table is really kept somewhere else.
     pub async fn check_is_the_original(&self, ctx: &Context) -> Result<()> {
+        // S3 Tables gives a table storage that nothing else can have.
+        if self.root.is_table_bucket() {
+            return Ok(());
+        }
         tokio::try_join!(guard::check_no_other_log(ctx, &self.root), self.check_not_forked(ctx)).map(drop)
     }
 }

@@ -18,8 +18,9 @@ use crate::clock::{Deadline, Step};
 use crate::context::Context;
 use crate::report::{Reason, SnapshotKept, TableReport, add_all};
 use crate::storage::{Location, locate};
+use crate::sweep::guard::Approved;
 use crate::sweep::history::{History, Stray, in_table_log, is_hidden, is_iceberg_metadata};
-use crate::sweep::journal::Intent;
+use crate::sweep::journal::{Intent, Spool};
 use crate::sweep::review::Act;
 use crate::sweep::survey::Survey;
 use crate::{Error, Result};
@@ -38,6 +39,8 @@ pub struct IcebergHistory<'a> {
     trace: Trace,
     /// The name of the table in a reviewed plan.
     reviewed: Option<String>,
+    /// The tags and branches that were made just as their snapshot expired, and that we have put back.
+    restored: Vec<String>,
 }
 
 impl<'a> IcebergHistory<'a> {
@@ -57,6 +60,7 @@ impl<'a> IcebergHistory<'a> {
             committed: None,
             trace: Trace::default(),
             reviewed: None,
+            restored: Vec::new(),
         })
     }
 
@@ -92,6 +96,20 @@ impl<'a> IcebergHistory<'a> {
         if !self.expiry.refs.iter().all(is_listed) {
             (self.expiry.snapshots, self.expiry.refs) = Default::default();
         }
+    }
+
+    /// Comes before any deletion that follows an expiry.
+    async fn restore_refs(&mut self, intent: &Intent) -> Result<()> {
+        while let Some(lost) = self.table.lost_ref(self.ctx).await? {
+            let table = self.table.put_back(self.ctx, intent, &lost).await?;
+            self.expiry.snapshots.remove(&lost.id);
+            if let Some(committed) = &mut self.committed {
+                committed.snapshots.remove(&lost.id);
+            }
+            self.restored.extend(lost.refs.into_keys());
+            self.adopt(table)?;
+        }
+        Ok(())
     }
 
     /// The files that the metadata names directly.
@@ -140,7 +158,7 @@ fn decide(metadata: &Metadata, window: Option<Window>) -> Expiry {
     }
 }
 
-fn remove(patch: &mut Patch, metadata: &Metadata, expiry: &Expiry) -> serde_json::Result<()> {
+pub(super) fn remove(patch: &mut Patch, metadata: &Metadata, expiry: &Expiry) -> serde_json::Result<()> {
     for key in ["snapshots", "statistics", "partition-statistics"] {
         patch.edit_by_snapshot(key, |items| items.retain(|(id, _)| !expiry.snapshots.contains(id)))?;
     }
@@ -186,8 +204,12 @@ impl History for IcebergHistory<'_> {
         self.table.newer(self.ctx).await?.map_or(Ok(()), |table| self.adopt(table))
     }
 
-    async fn catch_up(&mut self) -> Result<()> {
-        self.refresh().await
+    async fn catch_up(&mut self, approved: &Approved) -> Result<()> {
+        self.refresh().await?;
+        if self.table.lost_ref(self.ctx).await?.is_none() {
+            return Ok(());
+        }
+        self.restore_refs(&Spool::new(true).seal(self.ctx, approved).await?).await
     }
 
     fn classify(&self, key: &str) -> Stray {
@@ -225,16 +247,19 @@ impl History for IcebergHistory<'_> {
             // Writing the journal took time. Starting from the latest state keeps the race short.
             self.refresh().await?;
             self.carry_marks(intent).await?;
+            self.restore_refs(intent).await?;
             let _ = self.trace(survey, Deadline::NEVER).await?;
             if !self.has_work() {
                 return Ok(());
             }
+            self.table.note_expiry(self.ctx, &self.expiry).await?;
             let change = json!({"expire_snapshots": self.expiry.snapshots, "remove_refs": self.expiry.refs});
             let edit = |patch: &mut Patch| remove(patch, &self.table.metadata, &self.expiry);
             match self.table.commit(self.ctx, intent, change, edit).await? {
                 Commit::Landed(table) => {
                     self.committed = Some(std::mem::take(&mut self.expiry));
                     self.table = table;
+                    self.restore_refs(intent).await?;
                     return self.trace(survey, Deadline::NEVER).await.map(drop);
                 }
                 Commit::Lost { current, unused } => {
@@ -266,6 +291,10 @@ impl History for IcebergHistory<'_> {
         }
         for name in &expiry.refs {
             report.note(format!("the tag or branch `{name}` is past its own maximum age, and goes"));
+        }
+        for name in &self.restored {
+            report.note(format!("`{name}` was made just as its snapshot expired, and has been put back with it"));
+            report.changed();
         }
         if let Some(path) = self.table.external_path() {
             report.note(format!("it also writes to {path}, which lies outside its location and is never swept"));

@@ -13,7 +13,7 @@ use super::dates::Dates;
 use super::expiry::{self, Expiry, Window};
 use super::live::{PARALLEL_READS, list_of};
 use super::manifest;
-use super::metadata::{MAIN, Snapshot, inflate};
+use super::metadata::{MAIN, Snapshot};
 use super::retained::Owner;
 use super::table::IcebergTable;
 use crate::catalog::Table;
@@ -23,7 +23,6 @@ use crate::oversight::audit::calendar::{CENTURY, Calendar, first_hour, instant};
 use crate::oversight::audit::holdings::{End, File, Holdings, KEEP_LAST, Keeper, NO_SNAPSHOTS, Pin, later};
 use crate::policy::{Engine, Terms};
 use crate::report::SnapshotKept;
-use crate::storage::locate;
 use crate::{Error, Result};
 
 /// What a run would expire at any time to come, if the table stayed as it is.
@@ -111,10 +110,7 @@ impl IcebergTable {
         basis: Option<&Basis>,
     ) -> Result<Holdings> {
         let pointer = ctx.catalog()?.pointer(target.entry()?).await?;
-        let bytes = ctx.storage.read(&locate(&pointer.metadata)?).await?;
-        let json = inflate(&bytes).map_err(|cause| Error::unreadable(&pointer.metadata, cause))?.into_owned();
-        let table = Self::from_json(target.entry()?.clone(), pointer, json.into())?;
-
+        let table = Self::read(ctx, target.entry()?, pointer).await?;
         let mut holdings = Holdings::new(table.root.clone(), table.record(ctx).await?);
         let folder = table.root.relative(&table.metadata_folder()).map(|folder| format!("{folder}/"));
         holdings.metadata_folders.extend(folder);

@@ -67,10 +67,10 @@ impl IcebergTable {
         Ok(marks.filter(|mark| writers.insert(mark.writer.clone())).take(MOST_WRITERS).collect())
     }
 
-    /// The marks that a new snapshot of `main` repeats. A summary has room for one writer of each kind.
-    pub(super) fn marks_to_repeat(&self) -> Result<Map<String, Value>> {
+    /// The marks that a new snapshot of a branch repeats. A summary has room for one writer of each kind.
+    pub(super) fn marks_to_repeat(&self, branch: &str) -> Result<Map<String, Value>> {
         let mut entries = Map::new();
-        for mark in self.marks(MAIN)? {
+        for mark in self.marks(branch)? {
             if !mark.entries.keys().any(|key| entries.contains_key(key)) {
                 entries.extend(mark.entries);
             }

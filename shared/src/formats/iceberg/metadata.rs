@@ -31,6 +31,7 @@ pub struct Metadata {
     #[serde(default, deserialize_with = "or_default")]
     pub last_sequence_number: i64,
     pub next_row_id: Option<i64>,
+    pub default_spec_id: Option<i64>,
     #[serde(default, deserialize_with = "or_default")]
     pub properties: HashMap<String, Value>,
     current_snapshot_id: Option<i64>,
@@ -67,6 +68,7 @@ pub struct Snapshot {
     #[serde(default, deserialize_with = "or_default")]
     pub sequence_number: i64,
     pub schema_id: Option<i64>,
+    pub first_row_id: Option<i64>,
     /// When it stopped being current, which is what its age counts from. For a head, when it was made.
     #[serde(skip)]
     pub superseded_ms: i64,
@@ -113,13 +115,16 @@ impl Summary {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Ref {
     pub snapshot_id: i64,
     pub r#type: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub min_snapshots_to_keep: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_snapshot_age_ms: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_ref_age_ms: Option<i64>,
 }
 
@@ -206,6 +211,16 @@ pub fn declared_locations(bytes: &[u8]) -> Vec<Location> {
     [places.location.as_str()].into_iter().chain(others).filter_map(Location::parse).collect()
 }
 
+/// A view's metadata files are named as a table's are.
+pub fn is_view(bytes: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct View {
+        #[serde(rename = "view-uuid")]
+        _uuid: IgnoredAny,
+    }
+    inflate(bytes).is_ok_and(|json| serde_json::from_slice::<View>(&json).is_ok())
+}
+
 /// A snapshot is current until its child is made, or until the log shows another in its place, as after a rollback.
 fn date_snapshots(snapshots: &mut [Snapshot], log: &[Promotion]) {
     fn latest(times: impl Iterator<Item = (i64, i64)>) -> HashMap<i64, i64> {
@@ -254,8 +269,11 @@ impl Metadata {
     }
 
     pub fn head_of(&self, branch: &str) -> Option<&Snapshot> {
-        let head = self.refs.get(branch)?.snapshot_id;
-        self.snapshots.iter().find(|snapshot| snapshot.snapshot_id == head)
+        self.snapshot(self.refs.get(branch)?.snapshot_id)
+    }
+
+    pub fn snapshot(&self, id: i64) -> Option<&Snapshot> {
+        self.snapshots.iter().find(|snapshot| snapshot.snapshot_id == id)
     }
 
     pub fn property(&self, key: &str) -> Option<Cow<'_, str>> {
@@ -297,6 +315,16 @@ impl Patch {
         let mut items: Vec<Box<RawValue>> = self.get(key)?.unwrap_or_default();
         items.push(to_raw_value(item)?);
         self.set(key, &items)
+    }
+
+    /// Edits a map such as `refs` or `properties`. With no value, the entry goes.
+    pub fn set_entry(&mut self, key: &str, name: &str, value: Option<&impl Serialize>) -> serde_json::Result<()> {
+        let mut entries: IndexMap<String, Box<RawValue>> = self.get(key)?.unwrap_or_default();
+        match value {
+            Some(value) => entries.insert(name.to_owned(), to_raw_value(value)?),
+            None => entries.shift_remove(name),
+        };
+        self.set(key, &entries)
     }
 
     /// Edits a list whose items each name a snapshot. The items that stay are untouched.

@@ -44,6 +44,9 @@ pub async fn read_references(
     let listed = table.metadata_file().map(str::to_owned);
     let first = if listed.is_some() { listed } else { reading.bear(pointer().await)? };
     let Some(mut uri) = first else { return Ok(reading) };
+    if since.is_none_or(|since| since.metadata != uri) && reading.bear(ctx.admit(table).await)?.is_none() {
+        return Ok(reading);
+    }
     for _ in 0..READINGS {
         reading = read_version(ctx, &uri, since, visit).await?;
         // A file that is gone is no damage if the table has moved on.

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::sync::OnceCell;
 
-use super::metadata::{DATA_PATHS, MAIN, METADATA_PATH, Metadata, inflate};
-use crate::catalog::{Entry, Pointer, Table};
+use super::metadata::{DATA_PATHS, MAIN, METADATA_PATH, Metadata, Patch, inflate};
+use crate::catalog::{DELETE_ENABLED, Entry, Pointer, Table};
 use crate::context::Context;
 use crate::storage::{Location, Protection, locate};
 use crate::sweep::record::Record;
@@ -48,7 +48,10 @@ impl IcebergTable {
         Ok(Some(newer))
     }
 
-    pub(super) async fn read(ctx: &Context, entry: &Entry, pointer: Pointer) -> Result<Self> {
+    pub(super) async fn read(ctx: &Context, entry: &Entry, mut pointer: Pointer) -> Result<Self> {
+        if let Some(json) = pointer.json.take() {
+            return Self::from_json(entry.clone(), pointer, json);
+        }
         let bytes = ctx.storage.read(&locate(&pointer.metadata)?).await?;
         let json = match inflate(&bytes).map_err(|cause| Error::unreadable(&pointer.metadata, cause))? {
             Cow::Owned(json) => json.into(),
@@ -84,6 +87,16 @@ impl IcebergTable {
         let file = locate(&self.pointer.metadata)?;
         if !self.root.contains(&file) && !locate(&self.metadata_folder())?.contains(&file) {
             return Err(Refusal::MetadataElsewhere { metadata: file, root: self.root.clone() }.into());
+        }
+        Ok(())
+    }
+
+    /// A catalog that keeps dropped tables for a while may ask its clients to delete nothing.
+    pub fn check_may_delete(&self) -> Result<()> {
+        if self.pointer.parameters.get(DELETE_ENABLED).is_some_and(|value| !value.eq_ignore_ascii_case("true")) {
+            return Err(Error::Skipped(format!(
+                "`snapshots` and `orphans` are skipped: its catalog says {DELETE_ENABLED}=false"
+            )));
         }
         Ok(())
     }
@@ -150,6 +163,15 @@ impl IcebergTable {
         let found: Snapshots =
             serde_json::from_slice(&self.json).map_err(|error| Error::unreadable(&self.pointer.metadata, error))?;
         Ok(found.snapshots.into_iter().flatten().map(|own| (own.id, own.summary.unwrap_or_default())).collect())
+    }
+
+    /// These snapshots as the metadata spells them.
+    pub(super) fn snapshot_texts(&self, is_wanted: impl Fn(i64) -> bool) -> Result<Vec<Value>> {
+        let mut found = Vec::new();
+        let read = Patch::new(&self.json)
+            .and_then(|mut patch| patch.edit_by_snapshot("snapshots", |all| found = std::mem::take(all)));
+        let wanted = found.iter().filter(|(id, _)| is_wanted(*id)).map(|(_, raw)| serde_json::from_str(raw.get()));
+        read.and_then(|()| wanted.collect()).map_err(|error| Error::unreadable(&self.pointer.metadata, error))
     }
 
     /// Tags, and branches other than `main`.

@@ -166,6 +166,10 @@ pub async fn audit(
     grace: &Age,
     stopped: Option<String>,
 ) -> Result<TableAudit> {
+    if table.is_in_table_bucket() {
+        let notes = vec!["the audit is skipped: S3 Tables lets nobody list a table's files".to_owned()];
+        return Ok(TableAudit { status: super::report::Standing::Skipped, notes, ..unaudited(ctx, table) });
+    }
     let mut terms = ctx.policy.terms(table);
     if !matches!(table.kind, Kind::Iceberg | Kind::Delta) {
         (terms.snapshots, terms.orphans) = (None, None);

@@ -55,13 +55,17 @@ pub fn missing(table: &TableReport) -> Problem {
     let (name, reason) = (&table.name, table.reason.clone().unwrap_or_default());
     match (is_denial(&reason), Location::parse(name)) {
         (true, Some(place)) => on_storage("s3:ListBucket", &place, &Error::Failed(reason)),
+        (true, None) if !reason.starts_with("database ") => problem("the right to list tables", "a catalog", &reason),
         (true, None) => problem("glue:GetTables", "a database, without which every table is refused", &reason),
         (false, _) => Problem::new(Check::Unchecked, format!("{name}: {reason}."), "Correct the name or the cause."),
     }
 }
 
 pub async fn table(ctx: &Context, buckets: &Buckets, table: &Table) -> Vec<Problem> {
-    let Some(root) = table.locations.first() else { return Vec::new() };
+    if let Err(error) = ctx.admit(table).await {
+        return vec![problem("the right to read a table's files", "its catalog", &error)];
+    }
+    let Some(root) = table.locations.first().filter(|root| !root.is_table_bucket()) else { return Vec::new() };
     let mut problems = Vec::new();
     let mut check =
         |right, result: Result<()>| problems.extend(result.err().map(|error| on_storage(right, root, &error)));
@@ -119,7 +123,8 @@ pub async fn last_run(ctx: &Context) -> Vec<(Option<String>, Problem)> {
 pub(crate) fn rights_named(said: &str) -> impl Iterator<Item = &str> {
     let is_right = |word: &&str| {
         word.split_once(':').is_some_and(|(service, action)| {
-            let known = ["s3", "glue", "athena", "kms", "lakeformation", "states"].contains(&service);
+            let known = ["s3", "glue", "athena", "kms", "lakeformation", "states", "s3tables", "secretsmanager", "sts"]
+                .contains(&service);
             known && action.starts_with(|c: char| c.is_ascii_uppercase())
         })
     };

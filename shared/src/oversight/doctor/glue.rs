@@ -9,7 +9,7 @@ use super::finding::{Check, Problem};
 use crate::aws::{self, Meter, describe};
 use crate::catalog::{Entry, Kind, Table};
 use crate::context::Context;
-use crate::policy::{CatalogChoice, Engine};
+use crate::policy::{Account, Engine};
 use crate::report::Request;
 use crate::sweep::guard;
 
@@ -22,14 +22,13 @@ const OPTIMIZERS: [(TableOptimizerType, &str); 3] = [
 pub struct Glue(Client);
 
 impl Glue {
-    pub async fn connect(ctx: &Context) -> Option<Self> {
-        let Some(CatalogChoice::Glue { .. }) = ctx.policy.catalog else { return None };
-        let config = aws_sdk_glue::config::Builder::from(aws::config().await).interceptor(Meter::Of(Request::Glue));
-        Some(Self(Client::from_conf(config.build())))
+    pub async fn connect(account: &Account) -> Self {
+        let config = aws_sdk_glue::config::Builder::from(&aws::config_for(account).await);
+        Self(Client::from_conf(config.interceptor(Meter::Of(Request::Glue)).build()))
     }
 
     pub async fn table(&self, ctx: &Context, table: &Table) -> Vec<Problem> {
-        let Some(entry @ Entry { database, table: name }) = &table.entry else { return Vec::new() };
+        let Some(entry @ Entry { database, table: name, .. }) = &table.entry else { return Vec::new() };
         let failed = |right, cause: String| access::problem(right, &format!("database {database}"), &cause);
         let definition = match self.0.get_table().database_name(database).name(name).send().await {
             Ok(reply) => reply.table,

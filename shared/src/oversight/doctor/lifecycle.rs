@@ -16,7 +16,7 @@ const RECORDS: [&str; 3] = ["journal", "tables", "erasures"];
 pub async fn table(ctx: &Context, buckets: &Buckets, table: &Table) -> Vec<Problem> {
     let (terms, held) = (ctx.policy.terms(table), guard::check_hold(ctx, table, None).is_err());
     let mut problems = Vec::new();
-    for root in table.locations.iter().filter(|root| !root.is_local()) {
+    for root in table.locations.iter().filter(|root| !root.is_local() && !root.is_table_bucket()) {
         let bucket = match buckets.of(root).await {
             Ok(bucket) => bucket,
             Err(error) => {

@@ -9,8 +9,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::crashes::Underway;
+use super::reach::{Reach, list_catalogs};
 use super::references::{self, Extent, Version};
-use crate::catalog::{Kind, Table};
+use crate::catalog::{Kind, Outage, Table};
 use crate::clock::{self, Deadline, Step};
 use crate::context::Context;
 use crate::state::State;
@@ -61,6 +62,10 @@ struct Pass {
     /// The tables that have killed a function of this run.
     #[serde(default)]
     deadly: BTreeSet<String>,
+    #[serde(default)]
+    outages: Vec<Outage>,
+    #[serde(default)]
+    reach: Reach,
     took: SignedDuration,
     /// `None` until it is finished.
     holds_until: Option<Timestamp>,
@@ -119,20 +124,17 @@ impl Entry {
     }
 }
 
-/// The catalog's tables, and whatever Delta tables lie at the paths of rules and holds.
-async fn all_tables(ctx: &Context) -> Result<Vec<Table>> {
-    let mut tables = Vec::new();
-    if let Some(catalog) = &ctx.catalog {
-        let inventory = catalog.inventory().await?;
-        if let Some((database, cause)) = inventory.unreadable.into_iter().next() {
-            return Err(Refusal::CatalogUnreadable { database, cause }.into());
-        }
-        tables = inventory.tables;
+/// A new pass over the catalogs' tables, and whatever Delta tables lie at the paths of rules and holds.
+async fn all_tables(ctx: &Context) -> Result<Pass> {
+    let inventory = list_catalogs(ctx).await?;
+    if let Some((database, cause)) = inventory.unreadable.first().cloned() {
+        return Err(Refusal::CatalogUnreadable { database, cause }.into());
     }
+    let (reach, mut tables) = (Reach::of(ctx, &inventory), inventory.tables);
     let of_rules = ctx.policy.rules.iter().flat_map(|rule| &rule.paths);
     let paths: BTreeSet<_> = of_rules.chain(ctx.policy.holds.iter().flat_map(|hold| &hold.paths)).collect();
     tables.extend(paths.into_iter().map(|path| Table::at_path(path, Kind::Delta)));
-    Ok(tables)
+    Ok(Pass { unread: tables, outages: inventory.outages, reach, ..Pass::default() })
 }
 
 impl Pass {
@@ -215,6 +217,14 @@ impl Pass {
         }
     }
 
+    async fn save_reach(&self, ctx: &Context) -> Result<()> {
+        let mut reach = self.reach.clone();
+        for Notable { table, entry } in self.notable.values() {
+            reach.add(ctx, table, &[&entry.folders[..], &entry.writes_to].concat());
+        }
+        reach.save(ctx, &self.unread).await
+    }
+
     fn is_stale(&self) -> bool {
         self.holds_until.is_some_and(|end| clock::now() > end)
     }
@@ -236,12 +246,12 @@ impl Index {
         }
         let (began, mut names) = (clock::now(), None);
         if self.pass.as_ref().is_none_or(Pass::is_stale) {
-            let unread = all_tables(ctx).await?;
-            let listed = names.insert(unread.iter().map(|table| table.name.clone()).collect::<BTreeSet<_>>());
+            let fresh = all_tables(ctx).await?;
+            let listed = names.insert(fresh.unread.iter().map(|table| table.name.clone()).collect::<BTreeSet<_>>());
             // Other tables of the run go by what is known while this pass is under way.
             let Pass { mut notable, deadly, .. } = self.pass.take().unwrap_or_default();
             notable.retain(|name, _| listed.contains(name));
-            self.pass = Some(Pass { unread, notable, deadly, ..Pass::default() });
+            self.pass = Some(Pass { notable, deadly, ..fresh });
         }
         let pass = self.pass.get_or_insert_default();
         let mut step = Ok(Step::Done(()));
@@ -250,7 +260,10 @@ impl Index {
                 Some(cache) => cache,
                 unloaded => unloaded.insert(ctx.state.load(CACHE_KEY).await?.unwrap_or_default()),
             };
-            names.iter().for_each(|names| cache.tables.retain(|name, _| names.contains(name)));
+            names
+                .iter()
+                .filter(|_| pass.outages.is_empty())
+                .for_each(|names| cache.tables.retain(|name, _| names.contains(name)));
             step = if self.is_shared {
                 pass.read_warily(ctx, cache, except, deadline).await
             } else {
@@ -259,6 +272,9 @@ impl Index {
             if cache.is_changed && (self.is_shared || !ctx.dry_run) {
                 ctx.state.save(CACHE_KEY, cache).await?;
                 cache.is_changed = false;
+            }
+            if self.is_shared || !ctx.dry_run {
+                pass.save_reach(ctx).await?;
             }
         } else if pass.holds_until.is_some() {
             return step;
@@ -278,9 +294,11 @@ impl Index {
         self.pass.iter().flat_map(|pass| pass.notable.values())
     }
 
-    pub fn pointing_into(&self, root: &Location) -> Vec<Notable> {
+    /// Refuses if that cannot be told, because a catalog is down.
+    pub fn pointing_into(&self, root: &Location) -> Result<Vec<Notable>, Refusal> {
+        self.pass.iter().flat_map(|pass| &pass.outages).try_for_each(|outage| outage.check(root))?;
         let overlaps = |folder: &Location| folder.contains(root) || root.contains(folder);
-        self.notable().filter(|notable| notable.entry.folders.iter().any(overlaps)).cloned().collect()
+        Ok(self.notable().filter(|notable| notable.entry.folders.iter().any(overlaps)).cloned().collect())
     }
 
     pub fn for_each_writer(&self, mut visit: impl FnMut(&str, &Location)) {

@@ -7,6 +7,7 @@
 mod crashes;
 mod index;
 mod loan;
+mod reach;
 mod references;
 
 use std::collections::HashMap;
@@ -17,6 +18,7 @@ use tokio::sync::Mutex;
 use self::index::Index;
 pub use self::loan::Lent;
 use self::loan::Loan;
+pub use self::reach::list_catalogs;
 pub use self::references::{Extent, Reading, Visit, read as read_references};
 use super::overlap::Neighbours;
 use crate::Result;
@@ -47,7 +49,7 @@ impl Sharing {
     /// asked at every call whether they have changed.
     pub async fn lent(&self, ctx: &Context, table: &str, root: &Location) -> Result<Lent> {
         let root = root.canonical();
-        let mut borrowers = self.index.lock().await.pointing_into(&root);
+        let mut borrowers = self.index.lock().await.pointing_into(&root)?;
         borrowers.retain(|borrower| borrower.table.name != table);
         let mut loans = Vec::new();
         for borrower in borrowers {

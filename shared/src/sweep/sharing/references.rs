@@ -84,6 +84,7 @@ pub async fn read(
             reading = found.wrap(Version::Iceberg);
         }
         (Kind::Delta, _) => {
+            ctx.admit(table).await?;
             let since = if let Some(Version::Delta(commit)) = since { Some(commit) } else { None };
             let found =
                 delta::read_references(ctx, table, since, history, &mut |uri| outside(uri, Extent::File)).await?;

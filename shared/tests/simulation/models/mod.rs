@@ -16,6 +16,11 @@ pub trait Model: Send {
     /// The table's writer does one thing, at once, and names it.
     fn act(&mut self, lake: &mut Lake) -> Option<&'static str>;
 
+    /// The writer tags that snapshot, if the table has it.
+    fn tag(&mut self, _lake: &mut Lake, _snapshot: i64) -> bool {
+        false
+    }
+
     /// The owner removes every tag and branch.
     fn drop_refs(&mut self, _lake: &mut Lake) {}
 

@@ -139,7 +139,7 @@ impl Rewritable for DeltaRewrite {
         self.search(ctx, label, time_ms).await
     }
 
-    async fn rewind(&mut self, ctx: &Context, origin: &Origin) -> Result<Option<Rewound>> {
+    async fn rewind(&mut self, ctx: &Context, origin: &Origin, _: &[String]) -> Result<Option<Rewound>> {
         self.rewind_to(ctx, origin).await.map(Some)
     }
 

@@ -41,8 +41,8 @@ fn schema_of(text: &[u8]) -> Result<Arc<Type>> {
 pub struct Reader<'a> {
     pub header: Vec<(&'a [u8], &'a [u8])>,
     kind: Arc<Type>,
-    sync: &'a [u8],
-    blocks: &'a [u8],
+    pub(super) sync: &'a [u8],
+    pub(super) blocks: &'a [u8],
 }
 
 type Header<'a> = Vec<(&'a [u8], &'a [u8])>;
@@ -80,6 +80,11 @@ impl<'a> Reader<'a> {
     pub fn schema(&self) -> Result<serde_json::Value> {
         serde_json::from_slice(lookup(&self.header, "avro.schema").unwrap_or_default())
             .map_err(|error| error.to_string())
+    }
+
+    /// Whether a failure to read it can be put down to damage.
+    pub fn has_known_codec(&self) -> bool {
+        matches!(lookup(&self.header, "avro.codec"), None | Some(b"null" | b"deflate" | b"snappy" | b"zstandard"))
     }
 
     /// Visits each block's number of records and its packed bytes.

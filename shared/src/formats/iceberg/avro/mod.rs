@@ -12,6 +12,6 @@ mod writer;
 pub use self::container::Reader;
 pub use self::datum::Datum;
 pub use self::schema::Name;
-pub use self::writer::{Value, Writer};
+pub use self::writer::{Value, Writer, fit};
 
 type Result<T> = std::result::Result<T, String>;

@@ -6,7 +6,7 @@ use flate2::Compression;
 use flate2::write::DeflateEncoder;
 
 use super::Result;
-use super::container::MAGIC;
+use super::container::{MAGIC, Reader};
 use super::datum::{Datum, skip};
 use super::schema::{Name, Type};
 
@@ -98,6 +98,35 @@ fn copy(out: &mut Vec<u8>, kind: &Type, original: &Datum) -> Result<()> {
     let rest = skip(kind, original.bytes).filter(|_| kind == original.kind).ok_or("the copy would change its type")?;
     out.extend_from_slice(&original.bytes[..original.bytes.len() - rest.len()]);
     Ok(())
+}
+
+fn drop_docs(schema: &mut serde_json::Value) {
+    if let Some(fields) = schema.as_object_mut() {
+        fields.remove("doc");
+        fields.values_mut().for_each(drop_docs);
+    }
+    schema.as_array_mut().into_iter().flatten().for_each(drop_docs);
+}
+
+/// The same records in a file of exactly `length` bytes, if they fit. The schema's comments make room, and spaces
+/// after it fill what is left.
+pub fn fit(file: &[u8], length: u64) -> Option<Vec<u8>> {
+    let reader = Reader::new(file).ok()?;
+    let mut schema = reader.schema().ok()?;
+    drop_docs(&mut schema);
+    let padded = |spaces: usize| {
+        let (mut out, text) = (MAGIC.to_vec(), schema.to_string() + &" ".repeat(spaces));
+        put_long(&mut out, reader.header.len() as i64);
+        for (key, value) in &reader.header {
+            put_bytes(&mut out, key);
+            put_bytes(&mut out, if *key == b"avro.schema" { text.as_bytes() } else { value });
+        }
+        put_long(&mut out, 0);
+        [&out, reader.sync, reader.blocks].concat()
+    };
+    // The schema's own length may take up to three bytes more.
+    let room = usize::try_from(length).ok()?.checked_sub(padded(0).len())?;
+    (room.saturating_sub(3)..=room).map(padded).find(|file| file.len() as u64 == length)
 }
 
 pub struct Writer {

@@ -2,11 +2,13 @@
 
 use serde_json::json;
 
+use super::summaries::Summaries;
 use crate::formats::iceberg::avro::{Datum, Name, Reader, Value, Writer};
 use crate::formats::iceberg::manifest::{
     ADDED_FILES, CONTENT_KIND, DATA_FILE, EXISTING_FILES, MANIFEST_LENGTH, MANIFEST_PATH, Manifest, RECORD_COUNT,
     STATUS, required,
 };
+use crate::formats::iceberg::metadata::Snapshot;
 
 const SPEC_ID: Name = Name(502, "partition_spec_id");
 const SEQUENCE: Name = Name(515, "sequence_number");
@@ -97,26 +99,51 @@ impl Listed {
         })
     }
 
+    /// For a manifest of version 1 of which only the path is known.
+    pub fn unread(path: String, snapshot: i64) -> Self {
+        Self {
+            manifest: Manifest::at(path),
+            spec_id: 0,
+            is_data: true,
+            sequence: 0,
+            min_sequence: 0,
+            added_snapshot: Some(snapshot),
+            counts: None,
+            first_row_id: None,
+            partitions: None,
+            key_metadata: None,
+        }
+    }
+
     /// For a manifest of version 1 that no list describes.
     pub fn of_manifest(path: String, bytes: &[u8], snapshot: i64) -> Result<Self, String> {
-        let (reader, mut manifest, mut counts) = (Reader::new(bytes)?, Manifest::at(path), Counts::default());
+        let (reader, mut unread, mut counts) = (Reader::new(bytes)?, Self::unread(path, snapshot), Counts::default());
         let spec = reader.header.iter().find(|(key, _)| *key == b"partition-spec-id");
         reader.for_each(|entry| {
             let rows = required(required(entry, DATA_FILE, Some)?, RECORD_COUNT, Datum::long)?;
             required(entry, STATUS, Datum::long).map(|status| counts.add(status, rows))
         })?;
-        manifest.length = bytes.len() as u64;
+        unread.manifest.length = bytes.len() as u64;
+        let spec_id = spec.and_then(|(_, id)| std::str::from_utf8(id).ok()?.parse().ok()).unwrap_or(0);
+        Ok(Self { spec_id, counts: Some(counts), ..unread })
+    }
+
+    /// For a manifest whose list is lost. Its new files count as added by this snapshot.
+    pub fn unlisted(path: String, bytes: &[u8], snapshot: &Snapshot) -> Result<Self, String> {
+        let (reader, sequence) = (Reader::new(bytes)?, snapshot.sequence_number);
+        let (mut summaries, mut min_sequence) = (Summaries::new(&reader.schema()?), sequence);
+        reader.for_each(|entry| {
+            let (file, own) = (required(entry, DATA_FILE, Some)?, entry.get(super::super::manifest::SEQUENCE));
+            min_sequence = min_sequence.min(own.and_then(Datum::long).unwrap_or(sequence));
+            summaries.iter_mut().for_each(|summaries| summaries.add(&summaries.values(file)));
+            Ok(())
+        })?;
         Ok(Self {
-            manifest,
-            spec_id: spec.and_then(|(_, id)| std::str::from_utf8(id).ok()?.parse().ok()).unwrap_or(0),
-            is_data: true,
-            sequence: 0,
-            min_sequence: 0,
-            added_snapshot: Some(snapshot),
-            counts: Some(counts),
-            first_row_id: None,
-            partitions: None,
-            key_metadata: None,
+            is_data: !reader.header.contains(&(b"content", b"deletes")),
+            sequence,
+            min_sequence,
+            partitions: summaries.and_then(Summaries::finish),
+            ..Self::of_manifest(path, bytes, snapshot.snapshot_id)?
         })
     }
 
@@ -190,7 +217,18 @@ fn schema(version: u32) -> serde_json::Value {
     json!({"type": "record", "name": "manifest_file", "fields": fields})
 }
 
-pub(super) fn write(version: u32, header: &[(&str, String)], manifests: &[Listed]) -> Result<Vec<u8>, String> {
+pub fn write_list(version: u32, of: &Snapshot, manifests: &[Listed]) -> crate::Result<Vec<u8>> {
+    let mut header = vec![
+        ("snapshot-id", of.snapshot_id.to_string()),
+        ("parent-snapshot-id", json!(of.parent_snapshot_id).to_string()),
+        ("format-version", version.to_string()),
+    ];
+    header.extend((version >= 2).then(|| ("sequence-number", of.sequence_number.to_string())));
+    header.extend(of.first_row_id.map(|id| ("first-row-id", id.to_string())));
+    write(version, &header, manifests).map_err(|cause| crate::Error::request("write a manifest list", cause))
+}
+
+fn write(version: u32, header: &[(&str, String)], manifests: &[Listed]) -> Result<Vec<u8>, String> {
     let header: Vec<_> = header.iter().map(|(key, value)| (key.as_bytes(), value.as_bytes())).collect();
     let mut writer = Writer::new(&schema(version), &header)?;
     manifests.iter().try_for_each(|listed| writer.append(&listed.value()))?;

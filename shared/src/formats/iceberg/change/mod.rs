@@ -9,6 +9,6 @@ mod summaries;
 
 pub use self::added::{Added, Addition, NewFile, SORT_ORDER};
 pub use self::deletes::{CONTENT_OFFSET, CONTENT_SIZE, Deletes, Entry, REFERENCED_FILE};
-pub use self::list::{Counts, Listed};
-pub use self::rewrite::{FIRST_ROW_ID, SNAPSHOT_ID};
+pub use self::list::{Counts, Listed, write_list};
+pub use self::rewrite::{ADDED, FIRST_ROW_ID, Rewriting, SNAPSHOT_ID, writer_like};
 pub use self::snapshot::{Edit, NewSnapshot, Totals};

@@ -46,7 +46,7 @@ fn upgrade(schema: &mut Json, is_data: bool, version: u32) -> Result<(), String>
 }
 
 /// A new manifest with the schema and partition spec of an old one.
-pub(super) fn writer_like(reader: &Reader, is_data: bool, version: u32) -> Result<(Writer, Option<Summaries>), String> {
+pub fn writer_like(reader: &Reader, is_data: bool, version: u32) -> Result<(Writer, Option<Summaries>), String> {
     let mut schema = reader.schema()?;
     upgrade(&mut schema, is_data, version)?;
     let version_text = version.to_string();
@@ -71,10 +71,12 @@ struct Row {
 
 /// The new snapshot, and where its manifests go.
 #[derive(Clone)]
-pub(super) struct Rewriting {
+pub struct Rewriting {
     pub version: u32,
     pub snapshot_id: i64,
     pub folder: String,
+    /// Whether the entries to remove are left out, and not marked as deleted.
+    pub omits_removed: bool,
 }
 
 impl Rewriting {
@@ -161,6 +163,7 @@ impl Rewriting {
         }
         let mut new = Vec::new();
         for (model, mut rows) in by_schema.into_values() {
+            rows.retain(|row| !(self.omits_removed && row.status == DELETED));
             let mut pieces = 1;
             if model.0.merge {
                 rows.sort_by(|a, b| a.partition.cmp(&b.partition));

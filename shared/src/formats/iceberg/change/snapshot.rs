@@ -8,12 +8,12 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 
 use super::deletes::Entry;
-use super::list::{self, Listed};
+use super::list::{Listed, write_list};
 use super::rewrite::Rewriting;
 use crate::context::Context;
 use crate::formats::iceberg::commit::Commit;
 use crate::formats::iceberg::live::PARALLEL_READS;
-use crate::formats::iceberg::metadata::{MAIN, Patch};
+use crate::formats::iceberg::metadata::{MAIN, Patch, Snapshot};
 use crate::formats::iceberg::table::IcebergTable;
 use crate::rewrite::DeleteFile;
 use crate::storage::locate;
@@ -106,7 +106,7 @@ impl Totals {
         }
     }
 
-    fn summary(&self) -> Map<String, Value> {
+    pub fn summary(&self) -> Map<String, Value> {
         let totals = ["data-files", "records", "files-size", "delete-files", "position-deletes", "equality-deletes"];
         let zeros = totals.into_iter().map(|total| (format!("total-{total}"), 0));
         let counted = self.0.iter().map(|(key, amount)| ((*key).to_owned(), *amount));
@@ -154,7 +154,7 @@ impl NewSnapshot {
         totals: &Totals,
     ) -> Result<Commit> {
         let mut summary = totals.summary();
-        summary.extend(table.marks_to_repeat()?);
+        summary.extend(table.marks_to_repeat(&self.branch)?);
         self.commit_with(ctx, table, intent, edits, summary).await
     }
 
@@ -185,16 +185,15 @@ impl NewSnapshot {
             (listed.first_row_id, next_row_id) = (next_row_id, next_row_id.map(|id| id + existing + added));
         }
 
-        let mut header = vec![
-            ("snapshot-id", self.id.to_string()),
-            ("parent-snapshot-id", json!(parent).to_string()),
-            ("format-version", version.to_string()),
-        ];
-        header.extend((version >= 2).then(|| ("sequence-number", sequence.to_string())));
-        header.extend(first_row_id.map(|id| ("first-row-id", id.to_string())));
         let list = format!("{}/snap-{}-1-{}.avro", table.metadata_folder(), self.id, crate::clock::new_id());
-        let bytes = list::write(version, &header, &manifests)
-            .map_err(|cause| Error::request("write a manifest list", cause))?;
+        let own = Snapshot {
+            snapshot_id: self.id,
+            parent_snapshot_id: parent,
+            sequence_number: sequence,
+            first_row_id,
+            ..Snapshot::default()
+        };
+        let bytes = write_list(version, &own, &manifests)?;
         table.write_metadata(ctx, &list, bytes).await?;
 
         let time = clock::now().as_millisecond().max(metadata.last_updated_ms);
@@ -238,8 +237,12 @@ impl NewSnapshot {
             .filter(|batch| !self.rewritten.contains_key(&key(batch)))
             .cloned()
             .collect();
-        let rewriting =
-            &Rewriting { version: table.format_version(), snapshot_id: self.id, folder: table.metadata_folder() };
+        let rewriting = &Rewriting {
+            version: table.format_version(),
+            snapshot_id: self.id,
+            folder: table.metadata_folder(),
+            omits_removed: false,
+        };
         let at_once = if due.iter().any(|batch| batch.len() > 1) { 2 } else { PARALLEL_REWRITES };
         let write = |batch: Vec<Edit>| async move {
             let (key, rewriting, mut listed) = (key(&batch), rewriting.clone(), Vec::new());

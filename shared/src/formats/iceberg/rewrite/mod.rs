@@ -133,8 +133,8 @@ impl Rewritable for IcebergRewrite {
         self.search(ctx, label, time_ms).await
     }
 
-    async fn rewind(&mut self, ctx: &Context, origin: &Origin) -> Result<Option<Rewound>> {
-        self.rewind_to(ctx, origin).await
+    async fn rewind(&mut self, ctx: &Context, origin: &Origin, lost_manifests: &[String]) -> Result<Option<Rewound>> {
+        self.rewind_to(ctx, origin, lost_manifests).await
     }
 
     fn shape(&self) -> Result<Shape> {

@@ -10,6 +10,7 @@ use crate::catalog::Pointer;
 use crate::context::Context;
 use crate::formats::iceberg::change::Listed;
 use crate::formats::iceberg::live::{PARALLEL_READS, list_at};
+use crate::formats::iceberg::manifest::File;
 use crate::formats::iceberg::metadata::Snapshot;
 use crate::formats::iceberg::table::IcebergTable;
 use crate::rewrite::{Rewound, Search, Since};
@@ -158,7 +159,12 @@ impl IcebergRewrite {
         }
     }
 
-    pub(super) async fn rewind_to(&mut self, ctx: &Context, origin: &Origin) -> Result<Option<Rewound>> {
+    pub(super) async fn rewind_to(
+        &mut self,
+        ctx: &Context,
+        origin: &Origin,
+        lost: &[String],
+    ) -> Result<Option<Rewound>> {
         let replaced = || Error::Failed("the table has been replaced since".into());
         let Origin::Iceberg { table_uuid, snapshot: ours, parent_list: Some(list) } = origin else {
             return Err(replaced());
@@ -219,6 +225,13 @@ impl IcebergRewrite {
             rewound.added = distinct.collect();
         }
         let mut manifests = list_at(ctx, list, 0).await?;
+        for listed in manifests.iter().filter(|listed| lost.contains(&listed.manifest.path)) {
+            match self.table.entries(ctx, listed.clone(), |_, _, _, file| File::from_record(file)).await {
+                Err(Error::Unreadable { .. }) => rewound.still_lost.push(listed.manifest.path.clone()),
+                files => rewound.found.extend(files?.into_iter().filter(|file| file.is_data).map(|file| file.path)),
+            }
+        }
+        manifests.retain(|listed| !rewound.still_lost.contains(&listed.manifest.path));
         self.read = self.manifests.inventory(ctx, &self.table, manifests.clone()).await?;
         rewound.inputs = self.describe();
         // A compaction drops an equality delete once it applies to nothing, so the table's own are not all there were.

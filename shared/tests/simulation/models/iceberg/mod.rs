@@ -33,6 +33,8 @@ pub struct Iceberg {
     expired: BTreeSet<String>,
     /// The once dropped rows that the writer has deleted, each with the sequence number before that.
     deleted_after: Vec<(i64, Row)>,
+    /// The refs that a REST catalog has dropped with their snapshots, and that the product must put back.
+    owed: BTreeMap<String, (Value, Snapshot)>,
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -106,7 +108,8 @@ impl Iceberg {
         let logged = items(&self.metadata["metadata-log"]).map(|entry| &entry["metadata-file"]);
         let statistics = items(&self.metadata["statistics"]).map(|entry| &entry["statistics-path"]);
         let named = logged.chain(statistics).filter_map(Value::as_str).chain([self.pointer.as_str()]);
-        named.chain(self.snapshots.values().flat_map(Snapshot::objects).map(String::as_str)).map(Into::into).collect()
+        let snapshots = self.snapshots.values().chain(self.owed.values().map(|(_, snapshot)| snapshot));
+        named.chain(snapshots.flat_map(Snapshot::objects).map(String::as_str)).map(Into::into).collect()
     }
 
     fn read_snapshot(&self, lake: &mut Lake, described: &Value) -> Result<Snapshot, String> {
@@ -121,6 +124,20 @@ impl Iceberg {
         Ok(Snapshot { parent, time_ms, list, manifests })
     }
 
+    fn compare_refs(&mut self, lake: &Lake, metadata: &Value) -> Result<(), String> {
+        let (old, new) = (&self.metadata["refs"], &metadata["refs"]);
+        let names =
+            [old, new].into_iter().flat_map(|refs| refs.as_object().into_iter().flatten()).map(|(name, _)| name);
+        for name in names.filter(|name| *name != "main" && old[name] != new[name]).collect::<BTreeSet<_>>() {
+            if let Some(id) = old[name]["snapshot-id"].as_i64().filter(|_| new[name].is_null() && lake.is_rebased) {
+                self.owed.insert(name.clone(), (old[name].clone(), self.snapshots[&id].clone()));
+            } else if self.owed.remove(name).is_none_or(|(owed, _)| owed != new[name]) {
+                return Err(format!("a commit changed the tag or branch {name}"));
+            }
+        }
+        Ok(())
+    }
+
     /// Takes in a commit of the product's.
     fn take_in(&mut self, lake: &mut Lake) -> Result<(), String> {
         let metadata: Value = serde_json::from_slice(lake.read(&lake.pointer)?).map_err(|error| error.to_string())?;
@@ -130,14 +147,11 @@ impl Iceberg {
             let known = self.snapshots.get(&id).cloned();
             snapshots.insert(id, known.map_or_else(|| self.read_snapshot(lake, described), Ok)?);
         }
-        if let Some(id) = self.protected(lake).iter().find(|id| !snapshots.contains_key(id)) {
+        // A REST catalog cannot be asked to notice a new ref, or a rollback that has been taken back.
+        if let Some(id) = self.protected(lake).iter().find(|id| !snapshots.contains_key(id) && !lake.is_rebased) {
             return Err(format!("the snapshot {id} was expired, and the policy protects it"));
         }
-        let others =
-            |metadata: &Value| metadata["refs"].as_object().cloned().map(|mut refs| (refs.remove("main"), refs).1);
-        if others(&metadata) != others(&self.metadata) {
-            return Err("a commit changed a tag or a branch".into());
-        }
+        self.compare_refs(lake, &metadata)?;
         let before = self.head().rows(lake);
         let gone = self.snapshots.iter().filter(|(id, _)| !snapshots.contains_key(id));
         self.expired.extend(gone.flat_map(|(_, snapshot)| snapshot.objects()).cloned());
@@ -149,6 +163,16 @@ impl Iceberg {
 impl Model for Iceberg {
     fn act(&mut self, lake: &mut Lake) -> Option<&'static str> {
         self.write(lake)
+    }
+
+    fn tag(&mut self, lake: &mut Lake, snapshot: i64) -> bool {
+        let exists = self.snapshots.contains_key(&snapshot);
+        if exists {
+            self.metadata["refs"][format!("late-{}", lake.serial())] =
+                serde_json::json!({"snapshot-id": snapshot, "type": "tag"});
+            self.publish(lake);
+        }
+        exists
     }
 
     fn drop_refs(&mut self, lake: &mut Lake) {
@@ -172,6 +196,7 @@ impl Model for Iceberg {
         let aged = head.data_files().find(|file| lake.is_overdue(&file.uri, &head.rows_of(lake, file)));
         let old = self.snapshots.keys().find(|id| !protected.contains(id));
         aged.map(|file| file.uri.clone())
+            .or(self.owed.keys().next().map(|name| format!("the loss of {name}")))
             .or(old.map(|id| format!("the snapshot {id}")))
             .or_else(|| garbage(lake, &self.needed(), |uri| !overlapped && self.expired.contains(uri)))
     }

@@ -61,9 +61,9 @@ pub fn write_guest(lake: &mut Lake, files: &[String]) -> String {
 
 impl Iceberg {
     pub fn new(lake: &mut Lake) -> Self {
-        let (pointer, snapshots, left_ms, expired, deleted_after) = Default::default();
+        let (pointer, snapshots, left_ms, expired, deleted_after, owed) = Default::default();
         let mut table =
-            Self { pointer, metadata: empty_metadata(lake, ROOT, 0), snapshots, left_ms, expired, deleted_after };
+            Self { pointer, metadata: empty_metadata(lake, ROOT, 0), snapshots, left_ms, expired, deleted_after, owed };
         table.publish(lake);
         table
     }
@@ -107,8 +107,9 @@ impl Iceberg {
             }
             (11..13, _, Some(id)) => {
                 let kind = lake.pick(&["tag", "tag", "branch"])?;
-                self.metadata["refs"][format!("{kind}-{}", lake.rng.u8(..2))] =
-                    json!({"snapshot-id": id, "type": kind});
+                let name = format!("{kind}-{}", lake.rng.u8(..2));
+                self.owed.remove(&name);
+                self.metadata["refs"][name] = json!({"snapshot-id": id, "type": kind});
                 "writer: tag"
             }
             (13, _, Some(id)) if !lake.writer_is_tame => {
