@@ -43,6 +43,15 @@ resource "aws_lambda_function" "this" {
     size = each.key == "rewrite-files" ? 10240 : 512
   }
 
+  dynamic "vpc_config" {
+    for_each = var.vpc[*]
+
+    content {
+      subnet_ids         = vpc_config.value.subnet_ids
+      security_group_ids = vpc_config.value.security_group_ids
+    }
+  }
+
   environment {
     variables = merge(
       {

@@ -64,8 +64,18 @@ resource "aws_s3_object" "policy" {
     }
 
     precondition {
-      condition     = try(local.own_policy.catalog.type, "glue") == "glue"
-      error_message = "A deployed policy must use the glue catalog."
+      condition     = !contains(local.catalogs[*].service, "sqlite")
+      error_message = "A deployed policy cannot use a sqlite catalog: functions have no lasting disk."
+    }
+
+    precondition {
+      condition     = !anytrue(local.secrets[*].is_variable)
+      error_message = "A deployed policy takes its secrets from Secrets Manager. Write {secret: NAME_OR_ARN} in place of {env: VARIABLE}."
+    }
+
+    precondition {
+      condition     = length(var.databases) > 0 || length(local.glues) == 0 || length(try(flatten(local.own_policy.rules[*].paths), [])) > 0
+      error_message = "Name the Glue databases that may be changed in databases."
     }
   }
 }

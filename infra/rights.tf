@@ -2,8 +2,7 @@
 # dry run gives those to nobody.
 
 locals {
-  s3   = "arn:${local.partition}:s3:::"
-  glue = "arn:${local.partition}:glue:${local.region}:${local.account}"
+  s3 = "arn:${local.partition}:s3:::"
 
   state_objects = "${local.s3}${local.state_bucket}/${local.state_prefix}"
   state_keys    = var.state.kms_key_arn == null ? [] : [var.state.kms_key_arn]
@@ -11,22 +10,22 @@ locals {
   view_names    = distinct([for archive in local.archives : lower(replace(archive.view.name, "{table}", "*")) if can(archive.view.name)])
 
   # These grow with the lake.
-  named_resources = {
-    tables            = [for name in var.databases : "${local.glue}:table/${name}/*"]
-    databases         = [for name in var.databases : "${local.glue}:database/${name}"]
+  named_resources = merge(local.catalog_resources, {
+    tables            = flatten([for glue in local.glues : [for name in var.databases : "${glue}:table/${name}/*"]])
+    databases         = flatten([for glue in local.glues : [for name in var.databases : "${glue}:database/${name}"]])
     buckets           = [for name in var.buckets : "${local.s3}${name}"]
     objects           = [for name in var.buckets : "${local.s3}${name}/*"]
     delta-logs        = [for name in var.buckets : "${local.s3}${name}/*/_delta_log/*"]
     read-only-buckets = [for name in var.read_only_buckets : "${local.s3}${name}"]
     read-only-objects = [for name in var.read_only_buckets : "${local.s3}${name}/*"]
     keys              = var.kms_key_arns
-  }
+  })
 
   # Glue wants a right on a table, on its database and on the catalog, so naming either of the first two is enough.
   resources = merge(local.named_resources, {
-    all-tables     = ["${local.glue}:catalog", "${local.glue}:database/*", "${local.glue}:table/*/*"]
-    above-tables   = ["${local.glue}:catalog", "${local.glue}:database/*"]
-    views          = concat(["${local.glue}:catalog"], [for name in local.view_names : "${local.glue}:table/*/${name}"])
+    all-tables     = flatten([for glue in local.glues : ["${glue}:catalog", "${glue}:database/*", "${glue}:table/*/*"]])
+    above-tables   = flatten([for glue in local.glues : ["${glue}:catalog", "${glue}:database/*"]])
+    views          = flatten([for glue in local.glues : ["${glue}:catalog", [for name in local.view_names : "${glue}:table/*/${name}"]]])
     state-bucket   = ["${local.s3}${local.state_bucket}"]
     state-objects  = ["${local.state_objects}*"]
     state-keys     = concat(local.state_keys, local.write_keys)
@@ -51,11 +50,11 @@ locals {
 
   # The guard must see every table that could share a location with one that is swept. A `paths` entry is a Delta table
   # if it has a log.
-  find_tables = [
+  find_tables = concat(local.reach_catalogs, [
     { on = ["all-tables"], may = ["glue:GetDatabases", "glue:GetTables"] },
     { on = ["keys"], may = ["kms:Decrypt"] },
     { on = ["buckets"], may = ["s3:ListBucket"] },
-  ]
+  ])
 
   # Any table of the catalog may need files that lie in one that is swept, so every table's metadata is read.
   read_lake = concat(local.find_tables, [
@@ -71,7 +70,7 @@ locals {
   ]
 
   # What is written gets the key and the tags of what it replaces.
-  change_lake = !local.is_live ? [] : concat(local.encrypt, [
+  change_lake = !local.is_live ? [] : concat(local.encrypt, local.change_s3_tables, [
     { on = ["above-tables", "tables"], may = ["glue:UpdateTable"] },
     { on = ["objects"], may = ["s3:PutObject", "s3:AbortMultipartUpload", "s3:DeleteObject"] },
     { on = ["objects"], may = ["s3:GetObjectTagging", "s3:PutObjectTagging"] },
@@ -127,7 +126,7 @@ locals {
   end_queries = [{ on = ["anything"], may = ["states:SendTaskFailure"] }]
 
   rights = {
-    list-tables            = local.find_tables
+    list-tables            = try(local.own_policy.leftovers, null) == null ? local.find_tables : local.read_lake
     expire-snapshots       = concat(local.read_lake, local.change_lake)
     start-vacuum           = concat(local.read_lake, local.read_tags, local.run_queries, local.follow_queries, local.end_queries)
     poll-query             = local.follow_queries

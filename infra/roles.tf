@@ -8,8 +8,8 @@ locals {
   # By function, the actions on each set of resources.
   actions = {
     for function, rights in local.rights : function => {
-      for set in distinct(flatten(concat(rights, local.use_state)[*].on)) :
-      set => distinct(flatten([for right in concat(rights, local.use_state) : right.may if contains(right.on, set)]))
+      for set in distinct(flatten(concat(rights, local.use_state, local.join_vpc)[*].on)) :
+      set => distinct(flatten([for right in concat(rights, local.use_state, local.join_vpc) : right.may if contains(right.on, set)]))
     }
   }
 

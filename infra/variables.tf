@@ -1,19 +1,23 @@
 variable "databases" {
   description = "Glue databases whose tables may be changed. Without a policy file, every Iceberg table in them is swept."
   type        = list(string)
+  default     = []
+  nullable    = false
 
   validation {
-    condition     = length(var.databases) > 0 && alltrue([for name in var.databases : can(regex("^[a-z0-9_-]+$", name))])
+    condition     = (length(var.databases) > 0 || var.policy_file != null) && alltrue([for name in var.databases : can(regex("^[a-z0-9_-]+$", name))])
     error_message = "Name at least one database, in lowercase and without wildcards."
   }
 }
 
 variable "buckets" {
-  description = "Buckets that hold those tables, and the folders of the policy's `paths`."
+  description = "Buckets that hold those tables, and the folders of the policy's `paths`. Those of a catalog with a role are that role's to grant."
   type        = list(string)
+  default     = []
+  nullable    = false
 
   validation {
-    condition     = length(var.buckets) > 0 && alltrue([for name in var.buckets : can(regex("^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$", name))])
+    condition     = (length(var.buckets) > 0 || var.policy_file != null) && alltrue([for name in var.buckets : can(regex("^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$", name))])
     error_message = "Name at least one bucket, without s3://, a path or wildcards."
   }
 }
@@ -85,7 +89,7 @@ variable "ignore_databases" {
 }
 
 variable "kms_key_arns" {
-  description = "KMS keys that encrypt the tables, the catalog or your own workgroup's results."
+  description = "KMS keys that encrypt the tables, the catalog, its secrets or your own workgroup's results."
   type        = list(string)
   default     = []
 
@@ -196,6 +200,15 @@ variable "lake_formation" {
   type = object({
     other_databases = optional(list(string), [])
     data_locations  = optional(list(string), [])
+  })
+  default = null
+}
+
+variable "vpc" {
+  description = "Where to put the functions, for a catalog that is private. The subnets need a way to S3, Step Functions and each other service in use."
+  type = object({
+    subnet_ids         = list(string)
+    security_group_ids = list(string)
   })
   default = null
 }
