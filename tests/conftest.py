@@ -4,17 +4,22 @@ import os
 
 import pytest
 
+from testbed.catalogs import PostgresLake, RestLake, S3TablesLake
 from testbed.command import Lakesweep
 from testbed.emulator import Emulator
+from testbed.lakes import GlueLake, LocalLake
+from testbed.postgres import Postgres
+from testbed.rest import Gateway, Handlers
+from testbed.spark import spark
 from testbed.wire import FIXTURE_KEY
 
-TIER_TWO = ("terraform", "trino", "spark", "minio")
+__all__ = ["spark"]
+
+TIER_TWO = ("terraform", "trino", "spark", "minio", "rest", "postgres")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--full", action="store_true", help="also run the tests that need Terraform, Trino, Spark or MinIO"
-    )
+    parser.addoption("--full", action="store_true", help="also run the tests that need Terraform or a server")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -72,3 +77,51 @@ def lakesweep(emulator, tmp_path):
     command = Lakesweep(emulator.environment(), tmp_path)
     yield command
     command.stop()
+
+
+@pytest.fixture
+def cloud(aws, tmp_path):
+    """Glue and S3."""
+    return GlueLake(aws, tmp_path)
+
+
+@pytest.fixture
+def disk(tmp_path):
+    """The SQLite catalog and local disk."""
+    return LocalLake(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def rest_handlers(emulator, tmp_path_factory):
+    handlers = Handlers(emulator.endpoint, tmp_path_factory.mktemp("rest"))
+    yield handlers
+    handlers.stop()
+
+
+@pytest.fixture
+def rest(rest_handlers, aws, tmp_path):
+    """A REST catalog and S3."""
+    rest_handlers.reset()
+    gateway = Gateway(rest_handlers, aws)
+    yield RestLake(aws, tmp_path, gateway)
+    gateway.server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    server = Postgres()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def postgres(postgres_server, aws, tmp_path):
+    """The JDBC catalog on PostgreSQL, and S3."""
+    lake = PostgresLake(aws, tmp_path, postgres_server)
+    yield lake
+    lake.sql.close()
+
+
+@pytest.fixture
+def s3_tables(aws, tmp_path):
+    return S3TablesLake(aws, tmp_path)

@@ -31,6 +31,14 @@ install_tools() {
             micromamba "$action" --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}"
         fi
     done
+    # PostgreSQL refuses to run as root, and nobody else can enter root's cache.
+    local postgres="$LAKESWEEP_CACHE/postgres"
+    [[ $EUID == 0 ]] && postgres=/tmp/lakesweep-postgres
+    if ! { [[ -O "$postgres" ]] && compgen -G "$postgres/conda-meta/postgresql-18*.json" >/dev/null; }; then
+        need micromamba "to install PostgreSQL"
+        rm -rf "$postgres"
+        micromamba create --yes --quiet --prefix "$postgres" --override-channels --channel conda-forge postgresql=18
+    fi
     export JAVA_HOME="$prefix/lib/jvm"
 }
 
@@ -49,4 +57,12 @@ install_jars() {
                 -Dartifact="$artifact" -DoutputDirectory="$LAKESWEEP_CACHE/jars"
         fi
     done
+    local wanted=tests/testbed/rest_server/pom.xml folder="$LAKESWEEP_CACHE/rest-jars"
+    if ! cmp --silent "$wanted" "$folder/pom.xml"; then
+        need mvn "to fetch the REST catalog's jars"
+        rm -rf "$folder"
+        env -u JAVA_HOME mvn --batch-mode --quiet --file "$wanted" \
+            org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies -DoutputDirectory="$folder"
+        cp "$wanted" "$folder"
+    fi
 }

@@ -4,8 +4,10 @@ import time
 from collections import Counter
 from datetime import timedelta
 
+from moto.glue.models import glue_backends
+
 from testbed.emulator import Emulator
-from testbed.wire import Request
+from testbed.wire import ACCOUNT, REGION, Request
 
 from .stores import require_same
 from .workloads import Workload
@@ -15,7 +17,7 @@ LAKE = "s3://lake"
 
 def register(aws: Emulator, pointers: dict[str, str]) -> None:
     """Enters Iceberg tables in Glue without a request, which would take ten times as long."""
-    catalog = aws.glue._catalog
+    catalog = glue_backends[ACCOUNT][REGION]
     for name, pointer in pointers.items():
         database, table = name.split(".")
         if database not in catalog.databases:

@@ -1,20 +1,6 @@
 import pytest
 
-from testbed.lakes import GlueLake, LocalLake
-
 pytest.register_assert_rewrite("sweeps", "waiting")
-
-
-@pytest.fixture
-def cloud(aws, tmp_path):
-    """Glue and S3."""
-    return GlueLake(aws, tmp_path)
-
-
-@pytest.fixture
-def disk(tmp_path):
-    """The SQLite catalog and local disk."""
-    return LocalLake(tmp_path)
 
 
 @pytest.fixture(params=["disk", "cloud"])

@@ -26,7 +26,6 @@ from testbed.deployment import (
     package,
     set_mode,
 )
-from testbed.lakes import GlueLake
 from testbed.paths import BINARIES, REPOSITORY
 from testbed.terraform import Terraform
 from testbed.trino import Trino, TrinoEngine
@@ -190,11 +189,6 @@ def trino(trino_server, aws):
     """Trino, which now also runs Athena's statements."""
     aws.athena.engine = TrinoEngine(aws.s3, aws.catalog, trino_server)
     return trino_server
-
-
-@pytest.fixture
-def cloud(aws, tmp_path):
-    return GlueLake(aws, tmp_path)
 
 
 @pytest.fixture

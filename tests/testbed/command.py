@@ -16,6 +16,9 @@ class Outcome:
     stdout: str
     stderr: str
 
+    def __repr__(self) -> str:
+        return f"exit code {self.code}: {' '.join(self.stdout.split())} {self.stderr}"
+
     @property
     def json(self) -> Json:
         document: Json = json.loads(self.stdout)

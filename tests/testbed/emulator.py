@@ -21,14 +21,28 @@ from .iam import Iam, glue_arns, s3_arn
 from .iceberg import glue_catalog
 from .lambdas import Lambdas
 from .s3 import S3
+from .s3_tables import S3Tables
 from .stepfunctions import StepFunctions
-from .wire import FIXTURE_KEY, PRODUCT_KEY, REGION, SECRET_KEY, Handler, HangUp, Reply, Request, ServiceError
+from .wire import (
+    ACCOUNT_HEADER,
+    FIXTURE_KEY,
+    OTHER_ACCOUNT,
+    OTHER_FIXTURE_KEY,
+    PRODUCT_KEY,
+    REGION,
+    SECRET_KEY,
+    Handler,
+    HangUp,
+    Reply,
+    Request,
+    ServiceError,
+)
 
 
 class Emulator:
     def __init__(self, folder: Path) -> None:
         self._server = Server(self._handle)
-        self._clients: dict[tuple[str, str], Any] = {}
+        self._clients: dict[tuple[str, str, str], Any] = {}
         self._threads: list[threading.Thread] = []
         self._log: list[Request] = []
         self._answered: dict[str, Reply] = {}
@@ -39,6 +53,7 @@ class Emulator:
         self.iam = Iam()
         self.s3 = S3(self.iam.may_delete)
         self.glue = Glue()
+        self.s3_tables = S3Tables()
         self.catalog = glue_catalog(self.s3, self.client("glue"))
         self.lambdas = Lambdas(self.iam, self.environment, folder)
         engine = LightEngine(self.s3, self.catalog)
@@ -46,6 +61,7 @@ class Emulator:
         self.states = StepFunctions(self.lambdas, self.client, self.idle)
         self._services: dict[str, Handler] = {
             "s3": self.s3.handle,
+            "s3tables": self.s3_tables.handle,
             "glue": self.glue.handle,
             "athena": self.athena.handle,
             "lambda": self.lambdas.handle,
@@ -67,18 +83,18 @@ class Emulator:
             "NO_PROXY": "127.0.0.1",
         }
 
-    def client(self, service: str, caller: str = FIXTURE_KEY) -> Any:
+    def client(self, service: str, caller: str = FIXTURE_KEY, region: str = REGION) -> Any:
         """A boto3 client that never retries."""
-        if (service, caller) not in self._clients:
-            self._clients[service, caller] = boto3.client(
+        if (service, caller, region) not in self._clients:
+            self._clients[service, caller, region] = boto3.client(
                 service,
                 endpoint_url=self.endpoint,
-                region_name=REGION,
+                region_name=region,
                 aws_access_key_id=caller,
                 aws_secret_access_key=SECRET_KEY,
                 config=Config(retries={"total_max_attempts": 1}, proxies={}, read_timeout=300),
             )
-        return self._clients[service, caller]
+        return self._clients[service, caller, region]
 
     def requests(self, operation: str = "*", match: Match = "") -> list[Request]:
         """The requests of everything but the fixtures, in order of arrival. The filters are those of a fault."""
@@ -100,7 +116,7 @@ class Emulator:
         deadline = time.monotonic() + 10
         while not self.idle() and time.monotonic() < deadline:
             time.sleep(0.05)
-        for part in (self.lambdas, self.athena, self.glue, self.s3, self.iam):
+        for part in (self.lambdas, self.athena, self.glue, self.s3_tables, self.s3, self.iam):
             part.reset()
         for record in (self._log, self._threads, self.crashes):
             record.clear()
@@ -116,8 +132,12 @@ class Emulator:
         self._threads.append(thread)
 
     def _handle(self, request: Request) -> Reply:
+        # Every bucket lies in one store, and IAM alone says whose it is.
+        if request.service != "s3":
+            request.headers[ACCOUNT_HEADER] = self.iam.account_of(request.caller)
         try:
-            reply = self._apply_once(request) if request.caller == FIXTURE_KEY else self._apply_with_faults(request)
+            is_fixture = request.caller in (FIXTURE_KEY, OTHER_FIXTURE_KEY)
+            reply = self._apply_once(request) if is_fixture else self._apply_with_faults(request)
         except ServiceError as error:
             reply = error.reply_to(request)
         except HangUp:
@@ -131,6 +151,8 @@ class Emulator:
         return reply
 
     def _apply(self, request: Request) -> Reply:
+        if request.operation == "sts:AssumeRole" and OTHER_ACCOUNT in request.form["RoleArn"]:
+            return self.iam.assume_role(request)
         return self._services.get(request.service, ask_moto)(request)
 
     def _apply_once(self, request: Request) -> Reply:
@@ -149,6 +171,7 @@ class Emulator:
         if request.operation == "athena:GetQueryExecution":
             workgroup = self.athena.query(request.subject).workgroup
         self.iam.check(request, workgroup)
+        self.s3_tables.check_storage(request)
         self.faults.fire("before", request)
         reply = self._apply(request)
         self.faults.fire("after", request)

@@ -1,6 +1,7 @@
 """The loopback HTTP server in front of every service, and the bridge from it to moto."""
 
 import io
+import ssl
 import sys
 import threading
 from functools import cache
@@ -59,8 +60,10 @@ class Server(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, handler: Handler) -> None:
+    def __init__(self, handler: Handler, tls: ssl.SSLContext | None = None) -> None:
         super().__init__(("127.0.0.1", 0), _Connection)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.handler = handler
         self.address = f"127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()

@@ -53,9 +53,8 @@ class Glue:
         self._optimizers: dict[tuple[str, str], Json] = {}
         self.page_size = _SHORT_PAGE
 
-    @property
-    def _catalog(self) -> Any:
-        return glue_backends[ACCOUNT][REGION]
+    def _catalog(self, request: Request) -> Any:
+        return glue_backends[request.account][request.region]
 
     @property
     def _registered(self) -> dict[str, Any]:
@@ -65,7 +64,9 @@ class Glue:
     def reset(self) -> None:
         self.page_size = _SHORT_PAGE
         with self._lock:
-            self._catalog.databases.clear()
+            for regions in glue_backends.values():
+                for catalog in regions.values():
+                    catalog.databases.clear()
             self._optimizers.clear()
             self._registered.clear()
 
@@ -95,9 +96,9 @@ class Glue:
         params, verb = request.params, request.operation.removeprefix("glue:").removesuffix("TableOptimizer")
         if not params.get("CatalogId") or params.get("Type") not in _OPTIMIZERS:
             raise ServiceError("ValidationException", f"CatalogId and a Type of {_OPTIMIZERS} are required")
-        if params["CatalogId"] != ACCOUNT:
+        if params["CatalogId"] != request.account:
             raise ServiceError("AccessDeniedException", f"No access to the catalog {params['CatalogId']}")
-        database, key = self._catalog.databases.get(params["DatabaseName"]), (request.subject, params["Type"])
+        database, key = self._catalog(request).databases.get(params["DatabaseName"]), (request.subject, params["Type"])
         if not (database and params["TableName"] in database.tables):
             raise ServiceError("EntityNotFoundException", f"Table {request.subject} not found")
         if verb == "Create" and key in self._optimizers:
@@ -115,7 +116,7 @@ class Glue:
 
     def _update_table(self, request: Request) -> Reply:
         params = request.params
-        database = self._catalog.databases.get(params["DatabaseName"])
+        database = self._catalog(request).databases.get(params["DatabaseName"])
         table = database and database.tables.get(params["TableInput"]["Name"])
         if not table:
             return ask_moto(request)

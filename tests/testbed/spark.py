@@ -1,6 +1,6 @@
 """Spark with Iceberg and Delta: the reference writer and reader.
 
-A `conftest.py` takes the fixture with `from testbed.spark import spark`; mark the tests that use it `spark`.
+Mark the tests that use the fixture `spark`.
 """
 
 import itertools
@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from .catalogs import RestLake
 from .emulator import Emulator
 from .lakes import Lake, LocalLake
 from .paths import JARS, TOOLS
@@ -66,9 +67,15 @@ class Spark:
                 "clients": "1",
             }
         else:
-            options = {
-                "type": "glue",
-                "glue.endpoint": self._endpoint,
+            options = {"type": "glue", "glue.endpoint": self._endpoint}
+            if isinstance(lake, RestLake):
+                options = {
+                    "type": "rest",
+                    "uri": f"http://{lake.gateway.handlers.address}",
+                    "io-impl": "org.apache.iceberg.aws.s3.S3FileIO",
+                    "rest-table-cache.max-entries": "0",
+                }
+            options |= {
                 "s3.endpoint": self._endpoint,
                 "s3.path-style-access": "true",
                 "s3.access-key-id": FIXTURE_KEY,

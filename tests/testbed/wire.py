@@ -12,15 +12,30 @@ from xml.sax.saxutils import escape
 
 ACCOUNT = "123456789012"
 REGION = "us-east-1"
+OTHER_ACCOUNT = "444455556666"
 
 # Callers are told apart by access key. A fixture's requests are neither logged nor faulted.
 FIXTURE_KEY = "fixture"
+OTHER_FIXTURE_KEY = "fixture-of-the-other-account"
 PRODUCT_KEY = "lakesweep"
 SECRET_KEY = "not-a-secret"
 
 Json = dict[str, Any]
 
-_CREDENTIAL = re.compile(r"Credential=([^/]+)/[^/]+/[^/]+/([^/]+)/")
+_CREDENTIAL = re.compile(r"Credential=([^/]+)/[^/]+/([^/]+)/([^/]+)/")
+# moto acts in the account that this header names.
+ACCOUNT_HEADER = "x-moto-account-id"
+# By method, the path's first part and its length, and its last part where that is no name.
+_S3_TABLES = {
+    ("GET", "namespaces", 2): "ListNamespaces",
+    ("GET", "tables", 2): "ListTables",
+    ("PUT", "tables", 3): "CreateTable",
+    ("DELETE", "tables", 4): "DeleteTable",
+    ("GET", "tables", "metadata-location"): "GetTableMetadataLocation",
+    ("PUT", "tables", "metadata-location"): "UpdateTableMetadataLocation",
+    ("GET", "tables", "maintenance"): "GetTableMaintenanceConfiguration",
+    ("GET", "buckets", "maintenance"): "GetTableBucketMaintenanceConfiguration",
+}
 _S3_SUBRESOURCES = {
     ("GET", "list-type"): "ListObjectsV2",
     ("GET", "versions"): "ListObjectVersions",
@@ -48,17 +63,34 @@ class Request:
     status: int | None = None
 
     @cached_property
-    def _credential(self) -> tuple[str, str]:
+    def _credential(self) -> tuple[str, str, str]:
         found = _CREDENTIAL.search(self.headers.get("authorization", ""))
-        return (found[1], found[2]) if found else ("anonymous", "s3")
+        return (found[1], found[2], found[3]) if found else ("anonymous", REGION, "s3")
 
     @property
     def caller(self) -> str:
         return self._credential[0]
 
     @property
+    def region(self) -> str:
+        return self._credential[1]
+
+    @property
+    def account(self) -> str:
+        """The caller's, once the emulator has looked it up."""
+        return self.headers.get(ACCOUNT_HEADER, ACCOUNT)
+
+    @property
+    def path(self) -> list[str]:
+        return [unquote(part) for part in urlsplit(self.url).path.split("/")[1:]]
+
+    @cached_property
+    def form(self) -> dict[str, str]:
+        return dict(parse_qsl(self.body.decode()))
+
+    @property
     def service(self) -> str:
-        return "s3control" if self.url.startswith("/v20180820/") else self._credential[1]
+        return "s3control" if self.url.startswith("/v20180820/") else self._credential[2]
 
     @cached_property
     def query(self) -> dict[str, str]:
@@ -87,6 +119,11 @@ class Request:
     @cached_property
     def operation(self) -> str:
         """The service and API name, such as `glue:UpdateTable` or `s3:DeleteObjects`."""
+        if self.service == "sts":
+            return f"sts:{self.form.get('Action')}"
+        if self.service == "s3tables":
+            names = (_S3_TABLES.get((self.method, self.path[0], end)) for end in (self.path[-1], len(self.path)))
+            return f"s3tables:{next(filter(None, names), self.method)}"
         if self.service != "s3":
             return f"{self.service}:{self.headers.get('x-amz-target', self.method).rpartition('.')[2]}"
         for (method, subresource), name in _S3_SUBRESOURCES.items():
@@ -142,6 +179,9 @@ class ServiceError(Exception):
     def reply_to(self, request: Request) -> Reply:
         if request.service == "s3":
             return Reply.of_xml(f"<Error>{xml(Code=self.code, Message=self.message)}</Error>", self.status)
+        if request.service == "sts":
+            error = xml(Code=self.code, Message=self.message)
+            return Reply.of_xml(f"<ErrorResponse><Error>{error}</Error></ErrorResponse>", self.status)
         return Reply.of_json({"__type": self.code, "Message": self.message, **self.fields}, self.status)
 
 
@@ -152,7 +192,7 @@ class HangUp(Exception):
 def access_denied(request: Request, message: str) -> ServiceError:
     if request.service == "s3":
         return ServiceError("AccessDenied", message, 403)
-    return ServiceError("AccessDeniedException", message)
+    return ServiceError("AccessDeniedException", message, 403 if request.service == "s3tables" else 400)
 
 
 def xml(**elements: object) -> str:

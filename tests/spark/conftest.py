@@ -1,3 +1,0 @@
-from testbed.spark import spark
-
-__all__ = ["spark"]
