@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from testbed import erasing
+from testbed import erasing, traces
 from testbed.aging import NO_HISTORY, day, retention, sweep
 from testbed.tables import Iceberg
 from testbed.undoing import run, undo
@@ -60,6 +60,21 @@ def test_an_erasure_gives_a_date_and_no_certificate(aws, s3_tables, lakesweep):
     aws.s3_tables.files["status"] = "disabled"
     later = erasing.progress(lakesweep("erase", "--request", erasure["request"], "--yes", "--json"), "blocked")
     assert "removal of unreferenced files is off" in later["blockers"][0]
+
+
+def test_once_the_date_has_passed_it_ends_as_unproven_if_aws_has_expired_the_snapshots(aws, s3_tables, lakesweep):
+    table = erasing.people("iceberg", s3_tables)
+    request = erasing.progress(erasing.erase(lakesweep), "waiting")["request"]
+    aws.s3_tables.snapshots["settings"]["icebergSnapshotManagement"]["maxSnapshotAgeHours"] = 0
+    aws.s3_tables.files["settings"]["icebergUnreferencedFileRemoval"] = {"unreferencedDays": 0, "nonCurrentDays": 0}
+    again = ("erase", "--request", request, "--yes", "--json")
+    assert "AWS has not expired" in erasing.progress(lakesweep(*again), "blocked")["blockers"][0]
+    table.table.refresh().maintenance.expire_snapshots().older_than(datetime.now(UTC)).commit()
+
+    erasing.progress(lakesweep(*again), "unproven")
+
+    assert (erasing.open_requests(s3_tables), erasing.certificates(s3_tables)) == (set(), set())
+    assert not traces.holds([s3_tables.get(uri) for uri in s3_tables.sizes(s3_tables.state)], *erasing.SUBJECTS)
 
 
 def test_init_doctor_and_selftest(aws, s3_tables, lakesweep):

@@ -131,13 +131,40 @@ def test_an_erased_person_is_not_brought_back_with_the_history(aws, cloud, lakes
     erasing.progress(erasing.erase(lakesweep), "waiting")
     theirs = {harm(cloud, uri) for uri in before - table.files()}
 
-    report = repair(lakesweep, "--accept-loss", status="refused")
+    report = repair(lakesweep, "--accept-loss")
 
-    assert (remedies(report), theirs & cloud.files(), "is open" in report["reason"]) == (
-        [("data", "loss")] * 2,
-        set(),
-        True,
-    )
+    assert (remedies(report), theirs & cloud.files(), table.ids()) == ([("data", "loss")] * 2, set(), erasing.OTHERS)
+
+
+@each_format
+def test_the_commit_of_an_open_erasure_is_not_given_up(cloud, lakesweep, format):
+    table = erasing.people(format, cloud)
+    table.policy(snapshots={"older_than": "7d"}, orphans={"older_than": "7d"})
+    before = cloud.files()
+    erasing.progress(erasing.erase(lakesweep), "waiting")
+    for uri in cloud.files() - before:
+        if uri.endswith(".avro") or uri.endswith((f"{4:020}.json", ".checkpoint.parquet")):
+            harm(cloud, uri)
+    assert "is open" in repair(lakesweep, "--accept-loss", status="refused")["reason"]
+
+
+@pytest.mark.parametrize("left", [0, 1], ids=["the whole log", "its start"])
+def test_a_delta_log_returns_from_its_newest_checkpoint(aws, cloud, lakesweep, left):
+    traces.keep_versions(aws)
+    earlier = DeltaLog(cloud)
+    earlier.checkpoint(*map(add, earlier.append(11, 12, 13, age=90)), age=90)
+    for uri in cloud.files():
+        harm(cloud, uri)
+    log = DeltaLog(cloud)
+    log.checkpoint(*map(add, log.append(1, 2, age=5)), age=5)
+    log.append(3, 4, age=1)
+    cloud.policy(log.scope | NO_HISTORY, limits={"allow_short_ages": True})
+    for uri in set(cloud.sizes(f"{log.location}/_delta_log")) - {log.log_file(4) for _ in range(left)}:
+        harm(cloud, uri)
+
+    assert remedies(repair(lakesweep)) == [("checkpoint", "version")] + [("commit", "version")] * (2 - left)
+
+    assert log.ids() == [1, 2, 3, 4]
 
 
 def test_only_what_the_plan_showed_is_given_up(disk, lakesweep):

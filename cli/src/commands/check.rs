@@ -13,6 +13,7 @@ pub async fn run(args: Check) -> Result<Answer> {
     let policy = super::policy(&file).await?;
     let (rules, holds) = (count(policy.rules.len() as u64, "rule"), count(policy.holds.len() as u64, "hold"));
     let mut lines = vec![format!("The policy is valid: {rules}, {holds}.")];
+    lines.extend(policy.catalogs.iter().map(|(name, catalog)| format!("  catalog {name}: {catalog}")));
     lines.extend(policy.rules.iter().map(|rule| format!("  rule {rule}")));
     lines.extend(policy.holds.iter().map(|hold| format!("  hold {hold}")));
     lines.extend(policy.leftovers.iter().map(|leftovers| format!("  leftovers {leftovers}")));

@@ -1,6 +1,7 @@
 //! The keys of `catalog`, and of each entry of `catalogs`.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -145,6 +146,20 @@ impl CatalogChoice {
             Server::Rest(own) => format!("{} {}", own.uri, own.warehouse.as_deref().unwrap_or_default()),
             Server::S3Tables { arn } => arn.clone(),
         }
+    }
+}
+
+impl fmt::Display for CatalogChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.server {
+            Server::Glue => write!(f, "Glue"),
+            Server::Sqlite { path, .. } => write!(f, "SQLite at {path}"),
+            Server::Postgres(own) => write!(f, "PostgreSQL at {}", own.address),
+            Server::Rest(own) => write!(f, "REST at {}", own.uri),
+            Server::S3Tables { arn } => write!(f, "S3 Tables at {arn}"),
+        }?;
+        self.account.region.iter().try_for_each(|region| write!(f, ", in {region}"))?;
+        self.account.role.iter().try_for_each(|role| write!(f, ", as {role}"))
     }
 }
 

@@ -52,6 +52,8 @@ pub struct Examination {
     root: Location,
     report: RefCell<RepairReport>,
     assumes_loss: Cell<bool>,
+    /// Whether what is given up could bring deleted rows back.
+    pub(super) rows_may_return: Cell<bool>,
 }
 
 impl Examination {
@@ -70,6 +72,7 @@ impl Examination {
             root: table.location()?.clone(),
             report: RefCell::default(),
             assumes_loss: Cell::new(false),
+            rows_may_return: Cell::new(false),
         };
         let found = if table.kind == Kind::Iceberg {
             Box::pin(IcebergRepair::examine(&exam, table)).await?.map(|own| Box::new(own) as Box<dyn Repairable>)
@@ -94,6 +97,11 @@ impl Examination {
     /// What is found from now on rests on a commit having been given up, and is mended only if that is accepted.
     pub fn assume_loss(&self) {
         self.assumes_loss.set(true);
+        self.note_returning_rows();
+    }
+
+    pub fn note_returning_rows(&self) {
+        self.rows_may_return.set(true);
     }
 
     fn plan(&self, at: &Location, content: Content, replaces: bool, needs_loss: bool) {

@@ -59,12 +59,24 @@ pub async fn find_damage(ctx: &Context, table: &Table) -> Result<Vec<Damage>> {
     Ok(damage)
 }
 
+/// A `paths` entry whose whole log is gone passes for a plain folder.
+async fn as_it_was(ctx: &Context, table: &Table) -> Result<Table> {
+    if table.kind == Kind::Folder
+        && let Some(versions) = ctx.storage.versions(table.location()?)
+        && !versions.list_versions(table.location()?, "_delta_log/", None).await?.versions.is_empty()
+    {
+        return Ok(Table { kind: Kind::Delta, ..table.clone() });
+    }
+    Ok(table.clone())
+}
+
 async fn repair_all(ctx: &Context, options: &Options) -> Result<RunReport> {
     let (inventory, unusable) = inventory(ctx, &options.selection).await?;
     let ctx = &Context { neighbours: Arc::new(neighbours(&ctx.policy, &inventory)), ..ctx.clone() };
     let mut report = RunReport { tables: missing(&ctx.policy, &inventory, &options.selection), ..RunReport::default() };
     report.tables.extend(unusable);
     for table in inventory.tables.iter().filter(|table| options.selection.covers(&table.name)) {
+        let table = &as_it_was(ctx, table).await?;
         let mut own = TableReport::new(&table.name, table.kind);
         if can_be_examined(table) {
             match Box::pin(table::repair(ctx, table, options, &mut own)).await {

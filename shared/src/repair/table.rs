@@ -49,7 +49,7 @@ async fn check_loss(
     }
     let lost = files_with(&found, Remedy::Loss);
     let Some(opened) = opened.filter(|_| !lost.is_empty()) else { return Ok(()) };
-    if let Some(request) = exam.bar.as_ref().and_then(|bar| bar.open.as_ref()) {
+    if let Some(request) = exam.bar.as_ref().and_then(|bar| bar.open.as_ref()).filter(|_| exam.rows_may_return.get()) {
         return refuse(format!("the erasure {request} is open, and going on without a file could bring its rows back"));
     }
     guard::check_hold(ctx, table, Some(opened.root()))?;

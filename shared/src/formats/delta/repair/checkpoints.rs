@@ -75,9 +75,9 @@ impl LogExamination<'_> {
     /// The version of a checkpoint that readers need and the log does not have.
     fn absent_checkpoint(&self) -> Option<i64> {
         let newest = self.log.checkpoints.last().map(|checkpoint| checkpoint.version);
-        // A clean-up leaves the commit of the checkpoint that it stops at. With one commit gone, it may be the first.
-        let first = self.log.commits.keys().next().copied().filter(|first| *first > 1 && newest.is_none());
-        self.hint.filter(|hint| newest < Some(*hint)).or(first)
+        self.hint
+            .filter(|hint| newest < Some(*hint))
+            .or_else(|| self.hidden.newest_checkpoint(&self.log, self.latest()))
     }
 
     pub async fn read_checkpoints(&mut self) -> Result<()> {

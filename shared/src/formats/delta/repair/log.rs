@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::super::log::{LOG, Log};
-use super::super::table::{DeltaTable, Hint};
+use super::hidden::HiddenLog;
+use crate::formats::delta::log::{LOG, Log};
+use crate::formats::delta::table::{DeltaTable, Hint};
 use crate::repair::Examination;
 use crate::report::{Damage, FileKind, Harm, Remedy};
 use crate::storage::Location;
@@ -17,6 +18,8 @@ pub struct LogExamination<'a> {
     pub folder: Location,
     /// As it is stored.
     pub log: Log,
+    /// Empty while the log has a start.
+    pub hidden: HiddenLog,
     /// The version that `_last_checkpoint` names.
     pub hint: Option<i64>,
     /// The checkpoints that can be read, and the files of those that cannot.
@@ -31,7 +34,10 @@ impl<'a> LogExamination<'a> {
         let hint = storage.get(&folder.join(HINT), None).await?.map(|bytes| serde_json::from_slice::<Hint>(&bytes));
         let is_hint_cut = matches!(hint, Some(Err(_)));
         let (log, hint) = (Log::list(storage, root, None).await?, hint.and_then(Result::ok).map(|hint| hint.version));
-        let mut this = Self { exam, root, folder, log, hint, whole: BTreeSet::new(), broken: BTreeMap::new() };
+        let has_start = log.commits.contains_key(&0) || !log.checkpoints.is_empty();
+        let hidden =
+            if has_start { HiddenLog::default() } else { HiddenLog::of(&exam.old_versions(&folder, "0").await?) };
+        let mut this = Self { exam, root, folder, log, hidden, hint, whole: BTreeSet::new(), broken: BTreeMap::new() };
         this.read_checkpoints().await?;
         let lost = this.read_commits().await?;
         let mut given_up = BTreeSet::new();
@@ -60,7 +66,7 @@ impl<'a> LogExamination<'a> {
 
     /// The newest version that anything in the log speaks of.
     pub fn latest(&self) -> i64 {
-        self.log.versioned.iter().map(|file| file.version).chain(self.hint).max().unwrap_or(-1)
+        self.log.versioned.iter().map(|file| file.version).chain(self.hint).max().or(self.hidden.latest()).unwrap_or(-1)
     }
 
     /// What is written is protected as the log's latest file is.

@@ -3,6 +3,7 @@
 
 mod checkpoints;
 mod commits;
+mod hidden;
 mod log;
 mod state;
 
@@ -128,6 +129,7 @@ impl DeltaRepair {
                     exam.loss().lost_rows += damage.rows.unwrap_or(0);
                 } else {
                     exam.loss().returning_rows += damage.rows.unwrap_or(0);
+                    exam.note_returning_rows();
                     damage = damage.saying("the rows that it deleted come back");
                 }
             }

@@ -69,6 +69,7 @@ impl IcebergRepair {
                 *if is_data { &mut loss.lost_rows } else { &mut loss.returning_rows } += damage.rows.unwrap_or(0);
             }
             if !is_data && manifests.iter().any(|position| users.current.contains(position)) {
+                exam.note_returning_rows();
                 damage = damage.saying(ROWS_RETURN);
             }
             let mut parents = snapshots.iter().filter_map(|id| users.compactions.get(id));

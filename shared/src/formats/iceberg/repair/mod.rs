@@ -126,6 +126,7 @@ impl IcebergRepair {
             None => damage,
             Some((_, (_, None))) => hopeless("no earlier snapshot is left to go back to"),
             Some((branch, (_, Some(base)))) => {
+                exam.note_returning_rows();
                 if branch == MAIN && summary.get("operation").is_none_or(|operation| operation != "replace") {
                     let deletes = ["deleted-records", "added-position-deletes", "added-equality-deletes"];
                     exam.loss().lost_rows += number("added-records").unwrap_or(0);
