@@ -11,6 +11,14 @@ const PROCESS_OVERHEAD: u64 = 128 * MB;
 const SORT_BYTES: u64 = 384 * MB;
 const LEAST_SORT_BYTES: u64 = 32 * MB;
 
+/// What a deleted key takes in a hash table that has just grown.
+const KEY_BYTES: u64 = 48;
+
+/// How many keys of equality deletes one job may hold.
+pub fn keys_at_once() -> u64 {
+    memory_mb().map_or(1024, |mb| (mb / 4).clamp(1, 256)) * MB / KEY_BYTES
+}
+
 /// How large files get and how many are written at once, within the memory that there is.
 #[derive(Clone, Copy)]
 pub struct Budget {

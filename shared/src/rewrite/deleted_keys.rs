@@ -17,7 +17,21 @@ const SHARDS: usize = 64;
 /// A key's hash of 128 bits, in words that leave no padding in a table.
 type Digest = [u32; 4];
 
+/// One of so many parts of all keys, by their hash.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub part: u32,
+    pub parts: u32,
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self { part: 0, parts: 1 }
+    }
+}
+
 pub struct Keys {
+    share: Share,
     paths: Vec<Vec<usize>>,
     /// That of each file that has been read.
     sequences: Vec<i64>,
@@ -25,21 +39,29 @@ pub struct Keys {
     shards: Vec<HashMap<Digest, u32, RandomState>>,
 }
 
-fn for_each_key(columns: &[ArrayRef], paths: &[Vec<usize>], mut visit: impl FnMut(usize, Digest)) -> Result<()> {
+fn for_each_key(
+    columns: &[ArrayRef],
+    paths: &[Vec<usize>],
+    share: Share,
+    mut visit: impl FnMut(usize, Digest),
+) -> Result<()> {
     let cells = paths.iter().map(|path| Cells::at(columns, path)).collect::<Result<Vec<_>>>()?;
     let mut key = Vec::new();
     for row in 0..cells.first().map_or(0, Cells::len) {
         key.clear();
         cells.iter().for_each(|cells| cells.append_key(row, &mut key));
         let hash = xxh3_128(&key);
-        visit(row, [0, 32, 64, 96].map(|shift| (hash >> shift) as u32));
+        let digest = [0, 32, 64, 96].map(|shift| (hash >> shift) as u32);
+        if digest[1] % share.parts == share.part {
+            visit(row, digest);
+        }
     }
     Ok(())
 }
 
 impl Keys {
-    pub fn new(paths: Vec<Vec<usize>>) -> Self {
-        Self { paths, sequences: Vec::new(), shards: vec![HashMap::default(); SHARDS] }
+    pub fn new(paths: Vec<Vec<usize>>, share: Share) -> Self {
+        Self { share, paths, sequences: Vec::new(), shards: vec![HashMap::default(); SHARDS] }
     }
 
     pub async fn read(&mut self, reading: &Reading, file: Input, sequence: i64) -> Result<()> {
@@ -50,7 +72,7 @@ impl Keys {
         let own = self.sequences.len() as u32;
         self.sequences.push(sequence);
         while let Some(columns) = file.next().await? {
-            for_each_key(&columns, &self.paths, |_, key| {
+            for_each_key(&columns, &self.paths, self.share, |_, key| {
                 let latest = self.shards[key[0] as usize % SHARDS].entry(key).or_insert(own);
                 if self.sequences[*latest as usize] < sequence {
                     *latest = own;
@@ -62,7 +84,7 @@ impl Keys {
 
     /// Visits the rows whose keys were deleted at the sequence number `since` or later.
     pub fn for_each_deleted(&self, columns: &[ArrayRef], since: i64, mut visit: impl FnMut(usize)) -> Result<()> {
-        for_each_key(columns, &self.paths, |row, key| {
+        for_each_key(columns, &self.paths, self.share, |row, key| {
             let latest = self.shards[key[0] as usize % SHARDS].get(&key);
             if latest.is_some_and(|file| self.sequences[*file as usize] >= since) {
                 visit(row);

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, BooleanArray};
 use arrow_buffer::BooleanBuffer;
 use arrow_select::filter::FilterBuilder;
+use roaring::RoaringTreemap;
 use tokio::task::JoinHandle;
 
 use super::calendar::Calendar;
+use super::many_keys::hidden_rows;
 use super::masks::{Loaded, Sieve};
 use super::rows::{Reading, Rows};
 use super::{Filter, Input, failed};
@@ -50,6 +52,8 @@ pub struct Feed {
     opening: VecDeque<JoinHandle<Result<Rows>>>,
     current: Option<(Rows, Sieve)>,
     loaded: Loaded,
+    /// For each input, if its masks have been applied beforehand.
+    hidden: Option<Vec<RoaringTreemap>>,
     /// How many inputs have been read to their end.
     done: usize,
 }
@@ -63,11 +67,15 @@ impl Feed {
             opening: VecDeque::new(),
             current: None,
             loaded: Loaded::default(),
+            hidden: None,
             done: 0,
         }
     }
 
     pub async fn next(&mut self) -> Result<Option<Batch>> {
+        if self.done == 0 && self.current.is_none() {
+            self.hidden = Box::pin(hidden_rows(&self.reading, self.waiting.as_slice())).await?;
+        }
         loop {
             if let Some((file, sieve)) = &mut self.current {
                 if let Some(columns) = file.next().await? {
@@ -94,7 +102,10 @@ impl Feed {
             }
             let Some(opening) = self.opening.pop_front() else { return Ok(None) };
             let file = opening.await??;
-            let sieve = self.loaded.sieve(&self.reading, &file.input).await?;
+            let sieve = match &mut self.hidden {
+                Some(hidden) => Sieve::of_positions(std::mem::take(&mut hidden[self.done])),
+                None => self.loaded.sieve(&self.reading, &file.input).await?,
+            };
             self.current = Some((file, sieve));
         }
     }

@@ -22,7 +22,7 @@ use super::sorter::Sorter;
 use super::trail::Spool;
 use super::verbatim::{self, Stored, Touched};
 use super::writer::parquet_schema;
-use super::{Filter, Input, Layout, Replacement, Rewritable, Shape, failed};
+use super::{Filter, Input, Layout, Masks, Replacement, Rewritable, Shape, failed};
 use crate::Result;
 use crate::context::Context;
 use crate::storage::Protection;
@@ -137,7 +137,8 @@ impl Job {
     /// Reads only the curve's columns.
     async fn curve(&self, paths: &[Vec<usize>]) -> Result<Curve> {
         let reading = Reading { only: Some(paths.iter().map(|path| path[0]).collect()), ..self.reading.clone() };
-        let unmasked = self.inputs.iter().map(|input| Arc::new(Input { masks: Vec::new(), ..Input::clone(input) }));
+        let unmasked =
+            self.inputs.iter().map(|input| Arc::new(Input { masks: Masks::default(), ..Input::clone(input) }));
         let (mut feed, mut sample) = (Feed::new(reading, unmasked.collect(), None), Sample::new(paths.to_vec()));
         while let Some(batch) = feed.next().await? {
             sample.add(&batch.columns)?;

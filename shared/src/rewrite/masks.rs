@@ -9,9 +9,9 @@ use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use arrow_schema::{DataType, Fields};
 use roaring::RoaringTreemap;
 
-use super::deleted_keys::Keys;
+use super::deleted_keys::{Keys, Share};
 use super::rows::Reading;
-use super::{ALIASES, Cells, Input, Scalar, Shape, field, with_fact};
+use super::{ALIASES, Cells, Input, Scalar, Shape, Visited, field, with_fact};
 use crate::storage::{Storage, locate};
 use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
@@ -121,7 +121,7 @@ fn key_paths(shape: &Shape, ids: &[i64]) -> Result<Vec<Vec<usize>>> {
 /// The columns that a file's masks look at.
 pub fn columns_for(shape: &Shape, input: &Input) -> Result<Vec<usize>> {
     let (mut columns, mut seen) = (Vec::new(), HashSet::new());
-    for mask in &input.masks {
+    for mask in input.masks.oldest() {
         if let Mask::Equality { ids, .. } = &**mask
             && seen.insert(ids)
         {
@@ -138,10 +138,12 @@ pub struct Loaded {
     /// The equality deletes of this partition alone, by the ids of the columns that they compare.
     partition: u128,
     keys: BTreeMap<Vec<i64>, Keys>,
-    key_files: HashSet<(String, i64)>,
+    key_files: Visited,
+    share: Share,
 }
 
 /// All the masks of one file.
+#[derive(Default)]
 pub struct Sieve {
     positions: RoaringTreemap,
     /// For each set of compared columns, the sequence number from which deletes apply to the file.
@@ -149,6 +151,11 @@ pub struct Sieve {
 }
 
 impl Loaded {
+    /// Its sieves know only this share of the deleted keys.
+    pub(super) fn of_share(share: Share) -> Self {
+        Self { share, ..Self::default() }
+    }
+
     /// The rows of the data file `uri` that vectors and position deletes among `masks` hide.
     pub async fn positions(
         &mut self,
@@ -185,17 +192,17 @@ impl Loaded {
         if std::mem::replace(&mut self.partition, input.partition) != input.partition {
             (self.keys, self.key_files) = Default::default();
         }
-        let (positions, mut since) =
-            (self.positions(&reading.storage, &input.uri, &input.masks).await?, BTreeMap::new());
-        for mask in &input.masks {
-            let Mask::Equality { uri, size, rows, ids, sequence } = &**mask else { continue };
+        let positions = self.positions(&reading.storage, &input.uri, &input.masks.listed).await?;
+        let mut since = BTreeMap::new();
+        for mask in input.masks.oldest() {
+            let Mask::Equality { ids, sequence, .. } = &**mask else { continue };
             since.entry(ids.clone()).and_modify(|first| *first = *sequence.min(first)).or_insert(*sequence);
-            if !self.key_files.insert((uri.clone(), *sequence)) {
-                continue;
-            }
+        }
+        for mask in self.key_files.visit(&input.masks) {
+            let Mask::Equality { uri, size, rows, ids, sequence } = &*mask else { continue };
             let keys = match self.keys.entry(ids.clone()) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(Keys::new(key_paths(&reading.shape, ids)?)),
+                Entry::Vacant(new) => new.insert(Keys::new(key_paths(&reading.shape, ids)?, self.share)),
             };
             let file = Input { uri: uri.clone(), size: *size, rows: Some(*rows), ..Input::default() };
             keys.read(reading, file, *sequence).await?;
@@ -205,6 +212,10 @@ impl Loaded {
 }
 
 impl Sieve {
+    pub(super) fn of_positions(positions: RoaringTreemap) -> Self {
+        Self { positions, ..Self::default() }
+    }
+
     /// Which of `rows` rows, the first at the position `first`, readers see.
     pub fn visible(&self, loaded: &Loaded, columns: &[ArrayRef], first: u64, rows: usize) -> Result<BooleanBuffer> {
         let mut visible = BooleanBufferBuilder::new(rows);

@@ -8,25 +8,22 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, NullArray, RecordBatch, StringArray};
 use arrow_schema::{FieldRef, Fields};
-use futures::StreamExt;
+use futures::TryStreamExt;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::async_reader::ParquetRecordBatchStream;
 use parquet::basic::Type;
-use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::calendar::{Calendar, has_early_time};
 use super::conform::{absent, conform, from_partition};
 use super::naming::{Found, find_columns};
 use super::shape::carried;
 use super::{Input, Shape, field_id};
-use crate::storage::{ParquetFile, Storage, Text, locate};
+use crate::storage::{Batches, ParquetFile, Storage, Text, locate};
 use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
 
 /// A file up to this size is fetched in one request.
 const SMALL_FILE: u64 = 8 << 20;
 const FOOTER: u64 = 256 << 10;
-const MOST_ROWS: u64 = 8192;
 
 /// What to read of a file.
 #[derive(Clone)]
@@ -41,7 +38,7 @@ pub struct Reading {
 pub struct Rows {
     reading: Reading,
     pub input: Arc<Input>,
-    batches: ParquetRecordBatchStream<ParquetFile>,
+    batches: Batches,
     /// For each of the shape's fields that is needed, where a batch has it.
     positions: Vec<Option<usize>>,
     /// The shape's fields, with text as bytes.
@@ -74,9 +71,9 @@ impl Reading {
             return refuse(flaw);
         }
         let tail = if self.only.is_none() { tail_of(&input) } else { FOOTER };
-        let builder =
+        let mut file =
             ParquetFile::with_tail(self.storage.clone(), locate(&input.uri)?, input.size, tail, Text::AsBytes).await?;
-        let footer = builder.metadata().file_metadata();
+        let footer = file.metadata().file_metadata();
         let total = footer.num_rows().unsigned_abs();
         if let Some(recorded) = input.rows.filter(|recorded| *recorded != total) {
             return Err(Error::unreadable(
@@ -85,8 +82,7 @@ impl Reading {
             ));
         }
 
-        let (fields, stored): (Fields, _) =
-            (self.shape.fields.iter().map(carried).collect(), builder.schema().fields());
+        let (fields, stored): (Fields, _) = (self.shape.fields.iter().map(carried).collect(), file.schema().fields());
         let found = find_columns(&fields, stored, &self.shape);
         if !found.iter().any(|found| matches!(found, Found::At(_))) {
             return refuse("a file with no column that an id or a name mapping ties to the table");
@@ -107,21 +103,13 @@ impl Reading {
         let found = found.iter().enumerate().map(position).collect::<Result<Vec<_>, _>>()?;
         let roots = Vec::from_iter(found.iter().flatten().copied().collect::<BTreeSet<_>>());
         let positions = found.iter().map(|root| roots.binary_search(root.as_ref()?).ok()).collect();
-        let schema = builder.parquet_schema();
+        let schema = file.parquet_schema();
         let is_int96 = |leaf: &usize| schema.column(*leaf).physical_type() == Type::INT96;
         let int96: Vec<_> =
             (0..schema.num_columns()).filter(is_int96).map(|leaf| schema.get_column_root_idx(leaf)).collect();
         let calendars = roots.iter().map(|root| Calendar::of(footer, int96.contains(root))).collect();
-        let projection = ProjectionMask::roots(builder.parquet_schema(), roots);
-        // A long text that repeats is stored once, and is then in memory for each of its rows.
-        let in_memory = |chunk: &ColumnChunkMetaData| {
-            chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)).unsigned_abs()
-        };
-        let chunks = builder.metadata().row_groups().iter().flat_map(|group| group.columns());
-        let raw = chunks.map(in_memory).fold(0, u64::saturating_add);
-        let rows = (self.batch_bytes / (raw / total.max(1)).max(1)).clamp(1, MOST_ROWS);
         let (mut due, mut first) = (VecDeque::new(), 0u64);
-        for (position, group) in builder.metadata().row_groups().iter().enumerate() {
+        for (position, group) in file.metadata().row_groups().iter().enumerate() {
             let rows = first..first.saturating_add(group.num_rows().unsigned_abs());
             first = rows.end;
             due.extend(
@@ -131,9 +119,10 @@ impl Reading {
         if first != total {
             return Err(Error::unreadable(&input.uri, "its row groups do not have as many rows as its footer says"));
         }
-        let builder = builder.with_row_groups(due.iter().map(|(position, _)| *position).collect());
-        let batches = builder.with_projection(projection).with_batch_size(rows as usize).build();
-        let batches = batches.map_err(|error| Error::unreadable(&input.uri, error))?;
+        file.columns = ProjectionMask::roots(file.parquet_schema(), roots);
+        file.row_groups = due.iter().map(|(position, _)| *position).collect();
+        file.batch_bytes = self.batch_bytes;
+        let batches = file.batches();
         Ok(Rows {
             reading: self,
             input,
@@ -153,7 +142,7 @@ impl Reading {
 impl Rows {
     /// One array for each of the shape's fields. Those that are not needed hold nothing.
     pub async fn next(&mut self) -> Result<Option<Vec<ArrayRef>>> {
-        let batch = self.batches.next().await.transpose().map_err(|error| Error::of_parquet(&self.input.uri, error))?;
+        let batch = self.batches.try_next().await?;
         // A batch lies within one row group.
         let (batch, rows) = match (batch, self.due.front_mut()) {
             (None, None) => return Ok(None),

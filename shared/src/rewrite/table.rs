@@ -7,7 +7,7 @@ use arrow_schema::Field;
 use async_trait::async_trait;
 
 use super::trail::Trail;
-use super::{Layout, Leaf, Mask, Shape, field_id};
+use super::{Layout, Leaf, Mask, Masks, Shape, field_id};
 use crate::Result;
 use crate::catalog::{Kind, Table};
 use crate::context::Context;
@@ -28,7 +28,7 @@ pub struct Input {
     pub rows: Option<u64>,
     /// Equal for files that may be merged.
     pub partition: u128,
-    pub masks: Vec<Arc<Mask>>,
+    pub masks: Masks,
     /// Columns that the table records beside the file, as text.
     pub constants: Vec<(String, Option<String>)>,
     /// The ids of columns that would not be null if the file lacked them.

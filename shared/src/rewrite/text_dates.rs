@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::job::Probe;
-use super::{Input, Job, Rewritable, aged_rows};
+use super::{Input, Job, Masks, Rewritable, aged_rows};
 use crate::catalog::Table;
 use crate::clock::{Deadline, Step};
 use crate::context::Context;
@@ -34,6 +34,8 @@ pub enum Dropping {
     Done,
     /// Nothing has been changed. It is to be called again with the [`TextDates`].
     NeedsTextDates,
+    /// Some files have been dropped, and the time is up.
+    Paused,
 }
 
 fn id(uri: &str) -> String {
@@ -88,7 +90,7 @@ impl TextDates {
         let started = due.into_iter().enumerate().take_while(|(index, _)| *index == 0 || !deadline.passed());
         let probe = |(_, input): (usize, Input)| {
             // Hidden rows count too: the file goes whole.
-            let (file, input) = (id(&input.uri), Arc::new(Input { masks: Vec::new(), ..input }));
+            let (file, input) = (id(&input.uri), Arc::new(Input { masks: Masks::default(), ..input }));
             let probing =
                 tokio::spawn(Job::new(ctx, table, shape.clone(), vec![input], filter.clone(), u64::MAX).probe());
             async move { (file, probing.await) }

@@ -22,13 +22,11 @@ use super::calendar::is_early;
 use super::metrics::Floats;
 use super::rows::{Reading, tail_of};
 use super::{Encoding, Input};
-use crate::storage::{ParquetFile, locate, may_have_spare_entries};
+use crate::storage::{ParquetFile, largest_fetch, locate, may_have_spare_entries};
 use crate::{Error, Result};
 
 /// A merge encodes smaller row groups again, so that they become one of a good size.
 const LARGE_ROW_GROUP: u64 = 16 << 20;
-/// One is held in memory as it is copied.
-const LARGEST_ROW_GROUP: u64 = 160 << 20;
 const BATCH_ROWS: usize = 8192;
 
 /// The row groups of a file in which a probe has found a row that goes, by their position modulo 64.
@@ -49,9 +47,9 @@ impl Touched {
 pub fn sizes(encoding: &Encoding, target: u64, merges: bool) -> Range<u64> {
     let wanted = encoding.row_group_bytes as u64;
     if merges {
-        LARGE_ROW_GROUP.min(wanted / 2)..LARGEST_ROW_GROUP.min(wanted * 5 / 2).min(target)
+        LARGE_ROW_GROUP.min(wanted / 2)..largest_fetch().min(wanted * 5 / 2).min(target)
     } else {
-        0..LARGEST_ROW_GROUP
+        0..largest_fetch()
     }
 }
 

@@ -33,9 +33,8 @@ pub async fn ids_in(ctx: &Context, table: &Table) -> Result<Vec<i64>> {
     };
     let mut ids = Vec::new();
     for at in files {
-        let batches = ParquetFile::open(ctx.storage.clone(), at.clone()).await?.build();
-        let mut batches = batches.map_err(|error| Error::unreadable(&at, error))?;
-        while let Some(batch) = batches.try_next().await.map_err(|error| Error::of_parquet(&at, error))? {
+        let mut batches = ParquetFile::open(ctx.storage.clone(), at.clone()).await?.batches();
+        while let Some(batch) = batches.try_next().await? {
             let column = batch.columns().first().and_then(|column| column.as_primitive_opt::<Int64Type>());
             ids.extend(column.ok_or_else(|| Error::unreadable(&at, "it has no ids"))?.iter().flatten());
         }

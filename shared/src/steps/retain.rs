@@ -34,13 +34,13 @@ pub async fn run(
                 .into())
         }
         Kind::Iceberg | Kind::Delta => {
-            if !resume && drop_aged(ctx, table, question, None, report).await? == Dropping::Done {
-                return Ok(Step::Done(()));
+            let mut dropping = drop_aged(ctx, table, question, None, report, deadline).await?;
+            if dropping == Dropping::NeedsTextDates
+                && let Step::Done(dates) = TextDates::read(ctx, table, question, report, resume, deadline).await?
+            {
+                dropping = drop_aged(ctx, table, question, Some(&dates), report, deadline).await?;
             }
-            let Step::Done(dates) = TextDates::read(ctx, table, question, report, resume, deadline).await? else {
-                return Ok(Step::Continue);
-            };
-            drop_aged(ctx, table, question, Some(&dates), report).await.map(|_| Step::Done(()))
+            Ok(if dropping == Dropping::Done { Step::Done(()) } else { Step::Continue })
         }
         Kind::Hive => {
             let hive = ctx.catalog()?.hive_table(table.entry()?).await?;
@@ -71,10 +71,11 @@ async fn drop_aged(
     question: &Question,
     text_dates: Option<&TextDates>,
     report: &mut TableReport,
+    deadline: Deadline,
 ) -> Result<Dropping> {
     if table.kind == Kind::Iceberg {
         Box::pin(iceberg::drop_aged(ctx, table, question, text_dates, report)).await
     } else {
-        Box::pin(delta::drop_aged(ctx, table, question, text_dates, report)).await
+        Box::pin(delta::drop_aged(ctx, table, question, text_dates, report, deadline)).await
     }
 }

@@ -9,22 +9,23 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::AsyncFileReader;
-use parquet::arrow::{ParquetRecordBatchStreamBuilder, parquet_to_arrow_schema};
+use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::{ConvertedType, Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::{SchemaDescriptor, Type as Node, TypePtr};
 
-use super::{Location, Storage, parquet_footer};
+use super::{Location, ParquetReader, Storage, parquet_footer};
 use crate::{Error, Result};
 
 /// The end of a file, which holds its footer and, if the file is small, all of it.
 const TAIL_BYTES: u64 = 1 << 20;
 
+#[derive(Clone)]
 pub struct ParquetFile {
     storage: Arc<dyn Storage>,
-    at: Location,
-    size: u64,
+    pub(super) at: Location,
+    pub(super) size: u64,
     tail: Bytes,
 }
 
@@ -88,7 +89,7 @@ fn in_micros(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -> Fiel
 
 impl ParquetFile {
     /// Arrow types follow from the Parquet schema alone, so they do not vary with the writer's hints.
-    pub async fn open(storage: Arc<dyn Storage>, at: Location) -> Result<ParquetRecordBatchStreamBuilder<Self>> {
+    pub async fn open(storage: Arc<dyn Storage>, at: Location) -> Result<ParquetReader> {
         let size = storage.size(&at).await?.ok_or_else(|| Error::unreadable(&at, "it does not exist"))?;
         Self::with_tail(storage, at, size, TAIL_BYTES, Text::AsUtf8).await
     }
@@ -101,7 +102,7 @@ impl ParquetFile {
         size: u64,
         tail_bytes: u64,
         text: Text,
-    ) -> Result<ParquetRecordBatchStreamBuilder<Self>> {
+    ) -> Result<ParquetReader> {
         Self::at(storage, at, size, tail_bytes).await?.read_footer(text).await
     }
 
@@ -130,12 +131,7 @@ impl ParquetFile {
     }
 
     /// For a file that has been read whole.
-    pub async fn in_memory(
-        storage: Arc<dyn Storage>,
-        at: Location,
-        bytes: Bytes,
-        text: Text,
-    ) -> Result<ParquetRecordBatchStreamBuilder<Self>> {
+    pub async fn in_memory(storage: Arc<dyn Storage>, at: Location, bytes: Bytes, text: Text) -> Result<ParquetReader> {
         Self { storage, at, size: bytes.len() as u64, tail: bytes }.read_footer(text).await
     }
 
@@ -153,7 +149,7 @@ impl ParquetFile {
         Ok(())
     }
 
-    async fn read_footer(mut self, text: Text) -> Result<ParquetRecordBatchStreamBuilder<Self>> {
+    async fn read_footer(mut self, text: Text) -> Result<ParquetReader> {
         self.check_footer().await?;
         let (at, size, mut file) = (self.at.clone(), self.size, self);
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
@@ -168,7 +164,7 @@ impl ParquetFile {
             metadata = ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)
                 .map_err(|error| Error::unreadable(&at, error))?;
         }
-        Ok(ParquetRecordBatchStreamBuilder::new_with_metadata(file, metadata))
+        Ok(ParquetReader::new(file, metadata))
     }
 
     pub async fn fetch(&self, range: Range<u64>) -> Result<Bytes, ParquetError> {

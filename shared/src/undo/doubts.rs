@@ -7,7 +7,7 @@ use super::clashes::{Changes, Comparison, Keys, or_doubt};
 use crate::Result;
 use crate::context::Context;
 use crate::dating::{Dated, Question};
-use crate::rewrite::{Input, Mask, Rewound, Rewritable, Since, aged_rows};
+use crate::rewrite::{Input, Rewound, Rewritable, Since, aged_rows};
 use crate::sweep::drops::Dropped;
 
 /// What an undo knows of a table.
@@ -21,10 +21,8 @@ pub struct Evidence<'a> {
 }
 
 /// Equal for a file that shows the same rows.
-fn state(input: &Input) -> (&str, Vec<String>) {
-    let mut masks: Vec<_> = input.masks.iter().map(|mask: &Arc<Mask>| format!("{mask:?}")).collect();
-    masks.sort();
-    (&input.uri, masks)
+fn state(input: &Input) -> (&str, u128) {
+    (&input.uri, input.masks.digest())
 }
 
 impl Evidence<'_> {

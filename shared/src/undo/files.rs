@@ -178,7 +178,7 @@ impl Restore<'_> {
         let (past, may_be_cut) = (self.past, self.record.is_of_repair());
         let look = |input: &Input| {
             let mut input = input.clone();
-            input.masks.extend(rewound.later_masks.get(&input.uri).into_iter().flatten().cloned());
+            input.masks.listed.extend(rewound.later_masks.get(&input.uri).into_iter().flatten().cloned());
             async move {
                 let is_cut = may_be_cut && past.storage.size(&locate(&input.uri)?).await? < Some(input.size);
                 exists(past, &input).await.map(|exists| (exists && !is_cut, Arc::new(input)))
@@ -234,8 +234,7 @@ impl Restore<'_> {
         self.table.check(ctx, &self.record.table, Purpose::Undo).await?;
         let mut replacements = self.copy(&copied).await?;
         for input in &whole {
-            self.undo.restored_rows +=
-                input.rows.unwrap_or(0).saturating_sub(input.masks.iter().map(|mask| mask.rows()).sum());
+            self.undo.restored_rows += input.rows.unwrap_or(0).saturating_sub(input.masks.rows());
             replacements.push(Replacement { inputs: vec![input.clone()], revived: true, ..Replacement::default() });
         }
         self.undo.restored_files = (whole.len() + copied.len()) as u64;

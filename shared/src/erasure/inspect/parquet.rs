@@ -3,45 +3,36 @@
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, NullArray, RecordBatch, StructArray};
-use futures::StreamExt;
-use parquet::arrow::async_reader::ParquetRecordBatchStream;
-use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use futures::TryStreamExt;
+use parquet::arrow::ProjectionMask;
 use serde::Deserialize;
 
 use super::{Finding, Lookout, dictionaries, json};
 use crate::erasure::finder::Finder;
 use crate::formats::delta::Cell;
-use crate::storage::{Location, ParquetFile, Storage, Text, may_have_spare_entries};
+use crate::storage::{Batches, Location, ParquetFile, ParquetReader, Storage, Text, may_have_spare_entries};
 use crate::{Error, Result};
 
 const FOOTER: u64 = 256 << 10;
-const BATCH_ROWS: usize = 8192;
 
 /// The columns of one file that can tell of people.
 pub struct Telling {
     pub finder: Finder,
-    at: Location,
     width: usize,
-    batches: ParquetRecordBatchStream<ParquetFile>,
+    batches: Batches,
 }
 
 impl Telling {
-    pub fn new(lookout: &Lookout, at: &Location, file: ParquetRecordBatchStreamBuilder<ParquetFile>) -> Result<Self> {
+    pub fn new(lookout: &Lookout, at: &Location, mut file: ParquetReader) -> Self {
         let fields = file.schema().fields().clone();
         let finder = Finder::new(lookout.subject.clone(), &fields, |column| lookout.constant(at, column));
-        let projection = ProjectionMask::roots(file.parquet_schema(), finder.all_columns());
-        let batches = file.with_projection(projection).with_batch_size(BATCH_ROWS).build();
-        Ok(Self {
-            finder,
-            at: at.clone(),
-            width: fields.len(),
-            batches: batches.map_err(|error| Error::unreadable(at, error))?,
-        })
+        file.columns = ProjectionMask::roots(file.parquet_schema(), finder.all_columns());
+        Self { finder, width: fields.len(), batches: file.batches() }
     }
 
     /// The next rows, with an array for each of the file's columns. Those that cannot tell hold nothing.
     pub async fn next(&mut self) -> Result<Option<(Vec<ArrayRef>, usize)>> {
-        let batch = self.batches.next().await.transpose().map_err(|error| Error::of_parquet(&self.at, error))?;
+        let batch = self.batches.try_next().await?;
         Ok(batch.map(|batch: RecordBatch| {
             let mut columns = vec![Arc::new(NullArray::new(batch.num_rows())) as ArrayRef; self.width];
             for (position, array) in self.finder.all_columns().into_iter().zip(batch.columns()) {
@@ -54,9 +45,9 @@ impl Telling {
 
 async fn checkpoint(lookout: &Lookout, storage: Arc<dyn Storage>, at: &Location, size: u64) -> Result<Finding> {
     let file = ParquetFile::with_tail(storage, at.clone(), size, FOOTER, Text::AsUtf8).await?;
-    let (mut batches, mut finding) = (file.build().map_err(|error| Error::unreadable(at, error))?, Finding::default());
-    while let Some(batch) = batches.next().await {
-        let rows = StructArray::from(batch.map_err(|error| Error::of_parquet(at, error))?);
+    let (mut batches, mut finding) = (file.batches(), Finding::default());
+    while let Some(batch) = batches.try_next().await? {
+        let rows = StructArray::from(batch);
         for row in 0..rows.len() {
             let action =
                 serde_json::Value::deserialize(Cell(&rows, row)).map_err(|error| Error::unreadable(at, error))?;
@@ -76,7 +67,7 @@ pub async fn inspect(lookout: &Lookout, storage: Arc<dyn Storage>, at: &Location
         finding.add(note.value.as_ref().and_then(|text| subject.settle(subject.mentioned_in(text.as_bytes())?)));
     }
     let (footer, fields) = (file.metadata().clone(), file.schema().fields().clone());
-    let mut telling = Telling::new(lookout, at, file)?;
+    let mut telling = Telling::new(lookout, at, file);
     if may_have_spare_entries(footer.file_metadata()) {
         dictionaries::inspect((lookout, &telling.finder), (&*storage, at), (&footer, &fields), &mut finding).await?;
     }

@@ -27,7 +27,7 @@ pub struct File {
 }
 
 /// An `add`, with its partition values and statistics.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Add {
     pub path: String,

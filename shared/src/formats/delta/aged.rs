@@ -1,20 +1,22 @@
-//! Drops the files that are wholly past their retention from a Delta table, in one commit.
+//! Drops the files that are wholly past their retention from a Delta table. Very many take several commits.
 
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::json;
 
 use super::actions::{Add, Identity};
+use super::backlog::Backlog;
 use super::commit::Change;
 use super::dates::Dates;
 use super::table::DeltaTable;
 use crate::catalog::Table;
+use crate::clock::Deadline;
 use crate::context::Context;
 use crate::dating::Question;
 use crate::report::{Kept, TableReport, Tally};
 use crate::rewrite::text_dates::{Dropping, TextDates};
 use crate::sweep::drops::Dropped;
-use crate::sweep::guard;
+use crate::sweep::guard::{self, Approved};
 use crate::sweep::review::Act;
 use crate::{Error, Result};
 
@@ -22,8 +24,7 @@ const PLANS: usize = 5;
 
 #[derive(Default)]
 struct Plan {
-    old: Vec<Add>,
-    files: Vec<String>,
+    old: Backlog,
     identities: HashSet<Identity>,
     dropped: Tally,
     kept: BTreeMap<Kept, Tally>,
@@ -45,16 +46,46 @@ async fn plan(
             .kept()
             .or_else(|| (!ctx.review.admits(name, Act::Drop, &uri)).then_some(Kept::NotInPlan));
         *kept.map_or(&mut plan.dropped, |why| plan.kept.entry(why).or_default()) += Tally::one(add.size.unsigned_abs());
-        if kept.is_none() {
+        if kept.is_none() && !ctx.dry_run {
             plan.identities.insert(id);
-            plan.files.push(uri);
             // The statistics go into the `remove`, where an undo finds them.
-            plan.old.push(if add.stats.is_some() { Add { stats_parsed: None, ..add } } else { add.without_bounds() });
+            plan.old.push(if add.stats.is_some() {
+                Add { stats_parsed: None, ..add }
+            } else {
+                add.without_bounds()
+            })?;
         }
         Ok(())
     };
     table.for_each_live(ctx, &dates, true, &mut judge).await?;
     Ok(plan)
+}
+
+/// Whether the commit landed. It loses to any other that names one of the plan's files.
+async fn commit(
+    (ctx, approved): (&Context, &Approved),
+    (target, table): (&Table, &mut DeltaTable),
+    question: &Question,
+    (old, planned): (&[Add], &HashSet<Identity>),
+) -> Result<bool> {
+    approved.confirm(ctx).await?;
+    let files = old.iter().map(|add| table.uri(&add.path)).collect::<Result<_>>()?;
+    let record = Dropped::of_files(target, &table.root, files, tally(old).bytes, question)?.announce(ctx).await?;
+    let change = Change {
+        label: Some(record.label()),
+        operation: "DELETE",
+        parameters: json!({"predicate": "[]", "lakesweepCutoff": question.cutoff.instant.to_string()}),
+        actions: &|attempt, emit| old.iter().for_each(|add| emit(add.removal(true, attempt.time_ms))),
+        conflicts: &|commit| commit.names_any(|path, vector| Ok(planned.contains(&table.identity(path, vector)?))),
+    };
+    let version = table.commit(ctx, approved, change).await?;
+    record.settle(ctx, version.map(|version| table.origin(version))).await?;
+    Ok(version.inspect(|version| table.version = *version).is_some())
+}
+
+fn tally(files: &[Add]) -> Tally {
+    let bytes = files.iter().map(|add| add.size.unsigned_abs()).fold(0, u64::saturating_add);
+    Tally { files: files.len() as u64, bytes }
 }
 
 pub async fn drop_aged(
@@ -63,40 +94,38 @@ pub async fn drop_aged(
     question: &Question,
     text_dates: Option<&TextDates>,
     report: &mut TableReport,
+    deadline: Deadline,
 ) -> Result<Dropping> {
-    for _ in 0..PLANS {
-        let table = DeltaTable::open(ctx, target).await?;
+    'plans: for _ in 0..PLANS {
+        let mut table = DeltaTable::open(ctx, target).await?;
         let review = |bytes, of_bytes| guard::review_drop(ctx, target, &table.root, question.cutoff, bytes, of_bytes);
         review(0, 0)?;
         table.metadata.check_removal()?;
         table.check_writers(ctx, target)?;
-        let plan = plan(ctx, &target.name, &table, question, text_dates).await?;
-        if text_dates.is_none() && plan.kept.contains_key(&Kept::UnreadText) {
+        let Plan { old, identities, dropped, kept } = plan(ctx, &target.name, &table, question, text_dates).await?;
+        if text_dates.is_none() && kept.contains_key(&Kept::UnreadText) {
             return Ok(Dropping::NeedsTextDates);
         }
-        report.kept = plan.kept.clone();
-        let live_bytes = plan.kept.values().fold(plan.dropped.bytes, |sum, tally| sum + tally.bytes);
-        if let Some(approved) = review(plan.dropped.bytes, live_bytes)?.filter(|_| !plan.old.is_empty()) {
-            approved.hold_lease(ctx).await?;
-            let record = Dropped::of_files(target, &table.root, plan.files.clone(), plan.dropped.bytes, question)?;
-            let record = record.announce(ctx).await?;
-            let change = Change {
-                label: Some(record.label()),
-                operation: "DELETE",
-                parameters: json!({"predicate": "[]", "lakesweepCutoff": question.cutoff.instant.to_string()}),
-                actions: &|attempt, emit| plan.old.iter().for_each(|add| emit(add.removal(true, attempt.time_ms))),
-                conflicts: &|commit| {
-                    commit.names_any(|path, vector| Ok(plan.identities.contains(&table.identity(path, vector)?)))
-                },
-            };
-            let version = table.commit(ctx, &approved, change).await?;
-            record.settle(ctx, version.map(|version| table.origin(version))).await?;
-            if version.is_none() {
-                continue;
+        let live_bytes = kept.values().fold(dropped.bytes, |sum, tally| sum + tally.bytes);
+        report.kept = kept;
+        let Some(approved) = review(dropped.bytes, live_bytes)? else {
+            report.count_dropped(dropped);
+            return Ok(Dropping::Done);
+        };
+        for (index, files) in old.into_commits().enumerate() {
+            if index > 0 {
+                if deadline.passed() {
+                    return Ok(Dropping::Paused);
+                }
+                table.list_last_commit(ctx).await?;
             }
+            let files = files?;
+            if !commit((ctx, &approved), (target, &mut table), question, (&files, &identities)).await? {
+                continue 'plans;
+            }
+            report.count_dropped(tally(&files));
         }
-        report.count_dropped(plan.dropped);
         return Ok(Dropping::Done);
     }
-    Err(Error::Failed(format!("other writers changed the aged files {PLANS} times in a row, so nothing was dropped")))
+    Err(Error::Failed(format!("other writers changed the aged files {PLANS} times in a row, so those stay")))
 }

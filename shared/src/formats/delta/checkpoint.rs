@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_array::{Array, StructArray};
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use parquet::arrow::ProjectionMask;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,6 @@ use crate::{Error, Result};
 
 pub const ADDS: &[&str] = &["add.path", "add.size", "add.deletionVector"];
 pub const REMOVES: &[&str] = &["remove.path", "remove.size", "remove.deletionTimestamp", "remove.deletionVector"];
-const ROWS_PER_BATCH: usize = 8192;
 
 /// A checkpoint file or sidecar, and the row group to read next.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,16 +51,16 @@ impl Piece {
                 .try_for_each(|action| visit(action.map_err(|cause| unreadable(&cause))?))
                 .map(|()| None);
         }
-        let builder = ParquetFile::open(storage.clone(), self.file.clone()).await?;
-        let groups = builder.metadata().num_row_groups();
+        let mut file = ParquetFile::open(storage.clone(), self.file.clone()).await?;
+        let groups = file.metadata().num_row_groups();
         if self.group >= groups {
             return Ok(None);
         }
-        let mask = ProjectionMask::columns(builder.parquet_schema(), columns.iter().copied());
-        let builder = builder.with_projection(mask).with_row_groups(vec![self.group]).with_batch_size(ROWS_PER_BATCH);
-        let mut batches = builder.build().map_err(|error| unreadable(&error))?;
-        while let Some(batch) = batches.next().await {
-            let rows = StructArray::from(batch.map_err(|error| Error::of_parquet(&self.file, error))?);
+        file.columns = ProjectionMask::columns(file.parquet_schema(), columns.iter().copied());
+        file.row_groups = vec![self.group];
+        let mut batches = file.batches();
+        while let Some(batch) = batches.try_next().await? {
+            let rows = StructArray::from(batch);
             for row in (0..rows.len()).filter(|row| rows.columns().iter().any(|column| column.is_valid(*row))) {
                 visit(T::deserialize(Cell(&rows, row)).map_err(|error| unreadable(&error))?)?;
             }

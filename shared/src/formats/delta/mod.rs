@@ -5,6 +5,7 @@
 
 mod actions;
 mod aged;
+mod backlog;
 mod checkpoint;
 mod checkpoint_writer;
 mod cleanup;

@@ -148,6 +148,13 @@ impl DeltaTable {
         self.metadata.schema()
     }
 
+    /// After a commit of ours has become the `version`, this lets the next one follow it.
+    pub(super) async fn list_last_commit(&mut self, ctx: &Context) -> Result<()> {
+        let ours = self.commits_after(ctx, self.version - 1).await?.into_iter().next();
+        self.log.commits.extend(ours.map(|file| (file.version, file)));
+        Ok(())
+    }
+
     /// The commits made since `version`, oldest first.
     pub(super) async fn commits_after(&self, ctx: &Context, version: i64) -> Result<Vec<LogFile>> {
         Log::list(&*ctx.storage, &self.root, Some(version)).await?.after(&self.root, version)

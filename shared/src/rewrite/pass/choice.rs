@@ -15,7 +15,7 @@ use crate::policy::Age;
 use crate::rewrite::groups::{Candidate, Group, MANY_DELETE_FILES, Packing, hides_much};
 use crate::rewrite::job::Probe;
 use crate::rewrite::verbatim::Touched;
-use crate::rewrite::{Input, Job, Mask, Rewritable};
+use crate::rewrite::{Input, Job, Mask, MaskSearch, Rewritable};
 use crate::storage::{Location, Protection, locate};
 use crate::workers::{compute, cores};
 
@@ -23,7 +23,7 @@ const PARALLEL_LOOKS: usize = 32;
 
 /// A new mask changes what a probe finds.
 fn masks_id(input: &Input) -> u64 {
-    id(&format!("{:?}", input.masks))
+    input.masks.digest() as u64
 }
 
 /// How a data file is protected. Its tags are always asked for, since S3 hides them from those who may not read them.
@@ -151,16 +151,14 @@ impl Rewrite<'_> {
         input.flaw.is_none()
             && input.masks.len() < MANY_DELETE_FILES
             && !input.masks.iter().all(is_exact)
-            && hides_much(input, most_hidden(input))
+            && hides_much(input, input.masks.rows())
     }
 
-    fn candidate(&self, input: &Arc<Input>, has_window: bool) -> Candidate {
-        let parts = input.masks.iter().filter_map(|mask| mask.uri()).chain([input.uri.as_str()]);
-        let is_doomed = parts.filter_map(Location::parse).any(|at| self.goal.doomed.contains(&at));
+    fn candidate(&self, input: &Arc<Input>, has_window: bool, is_doomed: bool) -> Candidate {
         Candidate {
             forced: is_doomed || self.found(input).is_some_and(|probe| probe.matching > 0),
             mergeable: self.may_compact(input, has_window) && !self.is_archived(input),
-            hidden_rows: self.found(input).map_or_else(|| most_hidden(input), |probe| probe.hidden),
+            hidden_rows: self.found(input).map_or_else(|| input.masks.rows(), |probe| probe.hidden),
             protection: self.progress.looks.get(&id(&input.uri)).copied().unwrap_or(0),
             input: input.clone(),
         }
@@ -182,9 +180,15 @@ impl Rewrite<'_> {
             };
             self.progress.left_too_young = inputs.extract_if(.., |input| is_too_young(input)).count() as u64;
         }
+        let doomed = &self.goal.doomed;
+        let is_doomed = |uri: &str| !doomed.is_empty() && Location::parse(uri).is_some_and(|at| doomed.contains(&at));
+        let mut doomed_masks = MaskSearch::new(|mask: &Arc<Mask>| mask.uri().is_some_and(is_doomed));
         loop {
+            let candidate = |input: &&Arc<Input>| {
+                self.candidate(input, has_window, is_doomed(&input.uri) || doomed_masks.finds_in(&input.masks))
+            };
             let readable = inputs.iter().filter(|input| !self.is_offline(input));
-            let mut candidates: Vec<_> = readable.map(|input| self.candidate(input, has_window)).collect();
+            let mut candidates: Vec<_> = readable.map(candidate).collect();
             // Rows go in a commit of their own, so that readers of changes can pass over the one that only merges.
             if !self.ctx.dry_run && candidates.iter().any(|file| file.forced) {
                 candidates.iter_mut().for_each(|file| file.mergeable = false);
@@ -199,8 +203,4 @@ impl Rewrite<'_> {
             }
         }
     }
-}
-
-fn most_hidden(input: &Input) -> u64 {
-    input.masks.iter().map(|mask| mask.rows()).fold(0, u64::saturating_add)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Rewrite, id};
 use crate::report::RewriteReport;
 use crate::rewrite::ledger::Ledger;
-use crate::rewrite::{Input, Purpose, Replacement, Rewritable};
+use crate::rewrite::{Input, Purpose, Replacement, Rewritable, Visited};
 use crate::sweep::drops::Dropped;
 use crate::sweep::guard::Approved;
 use crate::{Error, Result};
@@ -61,13 +61,14 @@ impl Rewrite<'_> {
 
     pub(super) fn count(&mut self, inputs: &[Arc<Input>], deleted_rows: u64) {
         let mut done = RewriteReport { deleted_rows, ..RewriteReport::default() };
-        let mut shared = std::collections::HashSet::<_, foldhash::fast::RandomState>::default();
+        let mut visited = Visited::default();
         for input in inputs {
             if !self.progress.written.contains(&id(&input.uri)) {
                 (done.rewritten_files, done.rewritten_bytes) =
                     (done.rewritten_files + 1, done.rewritten_bytes + input.size);
             }
-            for mask in input.masks.iter().filter(|mask| shared.insert(Arc::as_ptr(mask))) {
+            let inline = input.masks.listed.iter().filter(|mask| mask.uri().is_none()).cloned();
+            for mask in visited.visit(&input.masks).into_iter().chain(inline) {
                 let owner = mask.uri().unwrap_or(&input.uri);
                 done.folded_delete_files += u64::from(self.progress.folded.insert(id(&format!("{owner} {mask:?}"))));
             }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::Rewrite;
 use crate::report::{RewriteReport, Stock};
 use crate::rewrite::groups::Group;
-use crate::rewrite::{Input, Purpose, Rewritable, open};
+use crate::rewrite::{Input, Purpose, Rewritable, Visited, open};
 use crate::{Error, Result};
 
 pub fn stock_of<'a>(table: &dyn Rewritable, inputs: impl Iterator<Item = &'a Input> + Clone) -> Stock {
     Stock {
-        delete_files: inputs.clone().flat_map(|input| &input.masks).collect::<HashSet<_>>().len() as u64,
+        delete_files: Visited::all(inputs.clone().map(|input| &input.masks)).len() as u64,
         files: inputs.count() as u64,
         manifests: table.manifests().map(|(now, _)| now),
     }

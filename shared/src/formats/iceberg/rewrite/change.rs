@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::applying::{Applying, Deletes};
 use super::inventory::{Data, Inventory, Item};
 use crate::dating::Dated;
 use crate::formats::iceberg::change::{Edit, Listed, Totals};
-use crate::rewrite::{DeleteFile, Input, Mask, Replacement};
+use crate::rewrite::{DeleteFile, Input, Mask, Replacement, Visited};
 
 #[derive(Default)]
 pub struct Change<'a> {
@@ -54,30 +55,25 @@ impl Change<'_> {
         if !self.is_as_examined(live) {
             return None;
         }
-        let (deletes, mut needed, mut found) = (live.deletes(), HashSet::<&Mask>::new(), 0);
-        let mut overtaken = HashMap::new();
+        let deletes = Deletes::new(live.delete_files().filter(|delete| !self.outlives(delete)));
+        let (mut needed, mut overtaken, mut found) = (Visited::default(), HashMap::new(), 0);
         for Data { item, first_row_id, .. } in live.data() {
             if self.revived.contains(item.path.as_str()) {
                 return None;
             }
+            let Applying { masks, flaw } = deletes.of(item);
             let Some(input) = self.removed.get(item.path.as_str()) else {
-                needed.extend(deletes.of(item).filter_map(|delete| delete.mask.as_deref()));
+                needed.visit(&masks);
                 continue;
             };
-            let applying = || deletes.of(item).filter(|delete| !self.outlives(delete));
-            let masks: HashSet<_> = applying().filter_map(|delete| delete.mask.as_ref()).collect();
-            let known: HashSet<_> = input.masks.iter().collect();
-            let same_rows = first_row_id == input.first_row_id && Some(item.entry.sequence) == input.row_version;
-            let can_carry = || {
-                !self.carrying.is_empty()
-                    && applying().all(|delete| delete.flaw.is_none())
-                    && !masks.symmetric_difference(&known).any(|mask| matches!(***mask, Mask::Equality { .. }))
-            };
-            if !same_rows || (masks != known && !can_carry()) {
+            if first_row_id != input.first_row_id || Some(item.entry.sequence) != input.row_version {
                 return None;
             }
-            if masks != known {
-                overtaken.insert(item.path.clone(), masks.into_iter().cloned().collect());
+            if masks.digest() != input.masks.digest() {
+                if self.carrying.is_empty() || flaw.is_some() || !masks.has_equality_deletes_of(&input.masks) {
+                    return None;
+                }
+                overtaken.insert(item.path.clone(), masks.listed);
             }
             found += 1;
         }
@@ -93,7 +89,7 @@ impl Change<'_> {
             let mut remove = BTreeSet::new();
             for (position, item) in items.iter().enumerate() {
                 let goes = match item.mask.as_deref() {
-                    Some(mask) => self.merged.contains(mask) || (!needed.contains(mask) && !self.outlives(item)),
+                    Some(mask) => self.merged.contains(mask) || (!needed.masks.contains(mask) && !self.outlives(item)),
                     None => self.removed.contains_key(item.path.as_str()),
                 };
                 totals.count(&item.entry, listed.is_data, goes);

@@ -1,4 +1,4 @@
-//! The live files of one snapshot, and which deletes apply to which data.
+//! The live files of one snapshot.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,7 +7,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::ranges::{Compared, Range, are_apart};
+use super::applying::Deletes;
+use super::ranges::{Compared, Range};
 use crate::context::Context;
 use crate::dating::Dated;
 use crate::formats::iceberg::avro::{Datum, Name};
@@ -38,8 +39,8 @@ pub struct Item {
     /// For a delete file.
     pub mask: Option<Arc<Mask>>,
     /// The hashed paths of the data files that a position delete file names.
-    targets: Vec<u128>,
-    ranges: Vec<Range>,
+    pub targets: Vec<u128>,
+    pub ranges: Vec<Range>,
     /// For a data file: the values of its identity partitions, its sort order, and the snapshot that added it.
     pub partition_values: Vec<(i64, PartitionValue)>,
     pub sort_order: Option<i64>,
@@ -186,14 +187,6 @@ pub struct Data<'a> {
     pub first_row_id: Option<i64>,
 }
 
-/// The delete files, by what they can apply to.
-#[derive(Default)]
-pub struct Deletes<'a> {
-    by_path: HashMap<u128, Vec<&'a Item>>,
-    by_partition: HashMap<u128, Vec<&'a Item>>,
-    global: Vec<&'a Item>,
-}
-
 impl Inventory {
     pub fn data(&self) -> impl Iterator<Item = Data<'_>> {
         self.0.iter().filter(|(listed, _)| listed.is_data).flat_map(|(listed, items)| {
@@ -213,37 +206,6 @@ impl Inventory {
     }
 
     pub fn deletes(&self) -> Deletes<'_> {
-        let mut deletes = Deletes::default();
-        for item in self.delete_files() {
-            if item.entry.is_equality && item.entry.global {
-                deletes.global.push(item);
-            } else if item.targets.is_empty() && (item.entry.is_equality || item.flaw.is_some()) {
-                deletes.by_partition.entry(item.entry.partition).or_default().push(item);
-            }
-            item.targets.iter().for_each(|path| deletes.by_path.entry(*path).or_default().push(item));
-        }
-        deletes
-    }
-}
-
-impl<'a> Deletes<'a> {
-    /// Where a partition column has been widened, its values are spelled in two ways. Deletes that may or may not be
-    /// of the same partition are included, and [`Deletes::is_doubtful`] tells.
-    pub fn of(&self, data: &Item) -> impl Iterator<Item = &'a Item> {
-        let by_path = data.entry.path.and_then(|path| self.by_path.get(&path));
-        let found =
-            by_path.into_iter().chain(self.by_partition.get(&data.entry.partition)).flatten().chain(&self.global);
-        found.copied().filter(move |delete| {
-            let is_later = delete.entry.sequence > data.entry.sequence
-                || (delete.entry.sequence == data.entry.sequence && !delete.entry.is_equality);
-            let reaches = delete.entry.path.is_some() || (delete.entry.is_equality && delete.entry.global);
-            is_later
-                && (reaches || delete.partition == data.partition || Self::is_doubtful(delete, data))
-                && !(delete.entry.is_equality && are_apart(&delete.ranges, &data.ranges))
-        })
-    }
-
-    pub fn is_doubtful(delete: &Item, data: &Item) -> bool {
-        delete.entry.path.is_none() && delete.entry.partition == data.entry.partition && delete.widths != data.widths
+        Deletes::new(self.delete_files())
     }
 }

@@ -1,5 +1,6 @@
 //! An Iceberg table, as a rewrite sees it.
 
+mod applying;
 mod change;
 mod commit;
 mod inventory;
@@ -13,7 +14,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use async_trait::async_trait;
 
-use self::inventory::{Data, Deletes, Inventory, Manifests};
+use self::inventory::{Data, Inventory, Manifests};
 use super::dates::Dates;
 use super::metadata::DATA_PATHS;
 use super::table::IcebergTable;
@@ -69,16 +70,13 @@ impl IcebergRewrite {
             self.table.metadata.snapshots.iter().map(|own| (own.snapshot_id, own.timestamp_ms)).collect();
         let oldest_ms = times.values().copied().min();
         let input = |Data { item, first_row_id, .. }| {
-            let of_deletes = deletes.of(item).find_map(|delete| {
-                delete.flaw.or((delete.entry.is_equality && Deletes::is_doubtful(delete, item))
-                    .then_some("a file with equality deletes from before a partition column was widened"))
-            });
+            let applying = deletes.of(item);
             Input {
                 uri: item.path.clone(),
                 size: item.entry.bytes,
                 rows: Some(item.entry.rows.unsigned_abs()),
                 partition: item.partition,
-                masks: deletes.of(item).filter_map(|delete| delete.mask.clone()).collect(),
+                masks: applying.masks,
                 partition_values: item.partition_values.clone(),
                 ordered_by: mark_in(&item.path).or(item.sort_order.map(|id| mark(&sort_order::label(id)))),
                 // A snapshot that has expired is older than any that the table has.
@@ -88,7 +86,7 @@ impl IcebergRewrite {
                 answers: item.answers.clone(),
                 flaw: item
                     .flaw
-                    .or(of_deletes)
+                    .or(applying.flaw)
                     .or(twice.contains(&item.entry.path).then_some("a file that the table lists twice")),
                 ..Input::default()
             }

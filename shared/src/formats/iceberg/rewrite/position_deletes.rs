@@ -40,7 +40,7 @@ impl Carrier {
             let (mut late, mut like) = (Deleted::new(), None);
             for input in &done.inputs {
                 let Some(masks) = overtaken.get(&input.uri) else { continue };
-                let then = self.loaded.positions(&ctx.storage, &input.uri, &input.masks).await?;
+                let then = self.loaded.positions(&ctx.storage, &input.uri, &input.masks.listed).await?;
                 let now = self.loaded.positions(&ctx.storage, &input.uri, masks).await?;
                 if !then.is_subset(&now) {
                     return Ok(None);
@@ -95,8 +95,8 @@ impl IcebergRewrite {
             return Vec::new();
         }
         for data in self.read.data().filter(|data| !planned.contains(&data.item.path)) {
-            let masks = deletes.of(data.item).filter_map(|delete| delete.mask.as_ref());
-            for mask in masks.filter(|mask| matches!(***mask, Mask::Positions { .. })) {
+            let masks = deletes.of(data.item).masks;
+            for mask in masks.listed.iter().filter(|mask| matches!(***mask, Mask::Positions { .. })) {
                 files.entry(data.item.path.clone()).or_default().push(mask.clone());
                 sharers.entry(mask.clone()).or_default().push(&data.item.path);
             }

@@ -31,6 +31,7 @@ impl Compared {
     }
 }
 
+#[derive(Clone)]
 pub struct Range {
     id: i64,
     lower: Scalar<'static>,
@@ -52,6 +53,24 @@ impl Range {
         let may_be_null = statistic(file, NULL_COUNTS, id).and_then(Datum::long) != Some(0);
         Some(Self { id, lower: bound(LOWER_BOUNDS)?, upper: bound(UPPER_BOUNDS)?, may_be_null })
     }
+
+    pub fn start(&self) -> (i64, &Scalar<'static>) {
+        (self.id, &self.lower)
+    }
+}
+
+/// Ranges that hold those of both files.
+pub fn hull(first: Vec<Range>, second: &[Range]) -> Vec<Range> {
+    let wider = |own: Range| {
+        let other = second.iter().find(|other| other.id == own.id)?;
+        Some(Range {
+            id: own.id,
+            lower: if other.lower < own.lower { other.lower.clone() } else { own.lower },
+            upper: if other.upper > own.upper { other.upper.clone() } else { own.upper },
+            may_be_null: own.may_be_null || other.may_be_null,
+        })
+    };
+    first.into_iter().filter_map(wider).collect()
 }
 
 /// Whether some column shows that no row of the one file can equal a row of the other. Null equals null.

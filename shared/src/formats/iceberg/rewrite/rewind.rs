@@ -238,8 +238,11 @@ impl IcebergRewrite {
         manifests.extend(deletes);
         self.read = self.manifests.inventory(ctx, &self.table, manifests).await?;
         for (then, now) in rewound.inputs.iter_mut().zip(self.describe()) {
-            let mut known: HashSet<_> = then.masks.iter().cloned().collect();
-            let later: Vec<_> = now.masks.into_iter().filter(|mask| known.insert(mask.clone())).collect();
+            if now.masks.digest() == then.masks.digest() {
+                continue;
+            }
+            let mut known: HashSet<_> = then.masks.iter().collect();
+            let later: Vec<_> = now.masks.iter().filter(|mask| known.insert(mask)).cloned().collect();
             if !later.is_empty() {
                 then.flaw = now.flaw;
                 rewound.later_masks.insert(now.uri, later);
