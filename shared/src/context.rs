@@ -13,6 +13,7 @@ use crate::sweep::lease::Leases;
 use crate::sweep::overlap::Neighbours;
 use crate::sweep::review::Review;
 use crate::sweep::sharing::Sharing;
+use crate::tasks::Tasks;
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -26,6 +27,7 @@ pub struct Context {
     pub neighbours: Arc<Neighbours>,
     pub sharing: Arc<Sharing>,
     pub leases: Arc<Leases>,
+    pub tasks: Arc<Tasks>,
     pub run: String,
     /// The time that every cutoff of the run counts back from.
     pub now: Timestamp,

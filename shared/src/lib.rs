@@ -21,6 +21,7 @@ pub mod state;
 pub mod steps;
 pub mod storage;
 pub mod sweep;
+pub mod tasks;
 pub mod undo;
 pub mod veil;
 pub mod workers;

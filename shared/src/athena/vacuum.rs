@@ -34,6 +34,8 @@ pub enum Turn {
     Again,
     /// Save the job, and call again once this query has ended.
     Wait(String),
+    /// Call again once the tasks that have been handed out have run.
+    HandedOut,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -59,7 +59,9 @@ impl Census {
     async fn count(&mut self, ctx: &Context, table: &Table, request: &Request, position: usize) -> Result<()> {
         let (opened, binding) = (Opened::open(ctx, table).await?, request.summary.binding(position));
         let search = opened.search(ctx, table, request, &binding).await?;
-        let Step::Done(scanned) = Scan::default().run(ctx, &search, Deadline::NEVER).await? else { return Ok(()) };
+        let Step::Done(scanned) = Scan::default().run(ctx, &search, None, Deadline::NEVER).await? else {
+            return Ok(());
+        };
         let mut live = None;
         if opened.has_history() {
             let inputs = rewrite::open(ctx, table).await?.inputs(ctx, &[]).await?;

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::columns::Binding;
-use super::finder::Finder;
 use super::in_place::{self, InPlace};
 use super::inspect::Lookout;
 use super::obstacles::EXAMPLES;
@@ -16,6 +15,7 @@ use super::opened::Opened;
 use super::purge::{Purge, approve};
 use super::scan::{Scan, Scanned, Search, Trace};
 use super::standing::Standing;
+use super::task::goal_of;
 use super::{Mode, Request, Seal};
 use crate::Result;
 use crate::catalog::{Kind, Table};
@@ -25,7 +25,7 @@ use crate::dating::{Cutoff, Question};
 use crate::policy::{Policy, Terms};
 use crate::report::{ErasureState, Reason, TableReport};
 use crate::rewrite::ledger::Ledger;
-use crate::rewrite::{Filter, Goal, Progress, Rewrite, Shape};
+use crate::rewrite::{Goal, Progress, Rewrite};
 use crate::state::digest;
 use crate::steps::expire;
 use crate::sweep::guard;
@@ -87,13 +87,8 @@ impl Eraser<'_> {
         let search = &self.search(&opened).await?;
         let (lookout, root, id) = (&search.lookout, &search.lookout.root, &self.request.summary.id);
         if is_fresh {
-            let subject = &lookout.subject;
-            let sought = format!(
-                "{:?}",
-                (&subject.columns, &subject.namesakes, &subject.present, subject.near_matches, &subject.dialect)
-            );
-            self.work.scan =
-                std::mem::take(&mut self.work.scan).renewed(digest(&[&sought, &search.early_before_ms.to_string()]));
+            let sought = digest(&[&lookout.subject.sought(), &search.early_before_ms.to_string()]);
+            self.work.scan = std::mem::take(&mut self.work.scan).renewed(sought);
         }
         let has_history = opened.has_history();
         self.standing.is_dropped = matches!(opened, Opened::Dropped(_));
@@ -224,7 +219,8 @@ impl Eraser<'_> {
 
     async fn scan(&mut self, search: &Search, deadline: Deadline) -> Result<Step> {
         let (ctx, started) = (self.ctx, clock::now());
-        let Step::Done(found) = self.work.scan.run(ctx, search, deadline).await? else { return Ok(Step::Continue) };
+        let scan = self.work.scan.run(ctx, search, Some((self.table, &self.request.summary.id)), deadline);
+        let Step::Done(found) = scan.await? else { return Ok(Step::Continue) };
         let own = &mut self.standing.report;
         (own.scanned, own.objects_scanned, own.traces) = (Some(started), found.objects, found.firm().count() as u64);
         own.examples = found.firm().take(EXAMPLES).map(Trace::describe).collect();
@@ -276,15 +272,12 @@ impl Eraser<'_> {
         if self.work.found.firm().next().is_none() && guard::check_hold(ctx, self.table, Some(&lookout.root)).is_err() {
             return Ok(Step::Done(()));
         }
-        let subject = lookout.subject.clone();
-        let filter = move |shape: &Shape| Arc::new(Finder::new(subject.clone(), &shape.fields, |_| None)) as Filter;
         let holding = self.work.found.firm().filter(|trace| trace.is_current() && trace.finding.holds());
         let goal = Goal {
-            subjects: Some(Box::new(filter)),
             doomed: holding.map(Trace::at).collect(),
             floor: self.floor(),
             ledger_key: Some(self.standing.ledger_key()),
-            ..Goal::default()
+            ..goal_of(lookout, &self.request.summary.id)
         };
         let seal = self.standing.seal.filter(|_| !self.standing.rewriting);
         if !ctx.dry_run {

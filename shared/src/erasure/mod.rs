@@ -25,6 +25,7 @@ mod spelling;
 mod standing;
 mod step;
 mod subject;
+mod task;
 mod values;
 mod verdict;
 
@@ -44,5 +45,6 @@ pub(crate) use self::spelling::is_distinctive;
 pub use self::standing::{overdue, standing_of};
 pub use self::step::{Mode, advance};
 pub(crate) use self::subject::{Subject, Value, Verdict, typed_number};
+pub(crate) use self::task::run_task;
 pub(crate) use self::values::is_same_name;
 pub use self::values::{LARGEST_FILE, Sheet, read_identifiers};

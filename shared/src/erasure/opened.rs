@@ -218,10 +218,15 @@ impl Opened {
         Ok(places.into_iter().collect())
     }
 
-    pub async fn search(&self, ctx: &Context, table: &Table, request: &Request, binding: &Binding) -> Result<Search> {
+    pub async fn lookout(&self, ctx: &Context, table: &Table, request: &Request, binding: &Binding) -> Result<Lookout> {
         let subject = self.subject(request, binding)?;
         let constants = Arc::new(self.constants(ctx, table, &subject).await?);
-        let lookout = Lookout { constants, ..Lookout::new(Arc::new(subject), self.root().clone()) };
-        Ok(Search { lookout, elsewhere: self.elsewhere(ctx, table).await?, early_before_ms: i64::MIN })
+        Ok(Lookout { constants, ..Lookout::new(Arc::new(subject), self.root().clone()) })
+    }
+
+    pub async fn search(&self, ctx: &Context, table: &Table, request: &Request, binding: &Binding) -> Result<Search> {
+        let (lookout, elsewhere) =
+            (self.lookout(ctx, table, request, binding).await?, self.elsewhere(ctx, table).await?);
+        Ok(Search { lookout, elsewhere, early_before_ms: i64::MIN })
     }
 }

@@ -10,11 +10,14 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::inspect::{Finding, Lookout, file_id, inspect};
 use crate::Result;
+use crate::catalog::Table;
 use crate::clock::{Deadline, Step};
 use crate::context::Context;
+use crate::state::digest;
 use crate::storage::{Location, Page, Part, Past, Storage, Version, Visitor};
 use crate::sweep::history::in_table_log;
 use crate::sweep::sharing::Extent;
+use crate::tasks::{self, Handout, Kind, Setbacks};
 
 const PARALLEL_OBJECTS: usize = 8;
 
@@ -27,7 +30,25 @@ pub struct Scan {
     findings: HashMap<String, Finding>,
     /// The files that have ever been seen to hold somebody.
     held: BTreeSet<u64>,
+    /// The tasks whose answers are still to be taken up, and how many objects they have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    out: Option<(Handout, usize)>,
+    setbacks: Setbacks,
 }
+
+/// A version that no scan has read yet.
+#[derive(Serialize, Deserialize)]
+pub struct Unseen {
+    id: String,
+    at: Location,
+    size: u64,
+    /// Set where the bucket keeps versions.
+    version: Option<String>,
+    is_early: bool,
+}
+
+/// The table and the request, if the scan may be handed out as tasks.
+pub type Owner<'a> = Option<(&'a Table, &'a str)>;
 
 /// Where to look, and for whom.
 #[derive(Clone)]
@@ -178,12 +199,33 @@ async fn list_elsewhere(ctx: &Context, places: &[(Location, Extent)]) -> Result<
     stream::iter(folders).map(own).buffer_unordered(PARALLEL_OBJECTS).try_concat().await
 }
 
+/// What each object holds, by its id, as far as there is time.
+pub async fn look_into(
+    ctx: &Context,
+    lookout: &Lookout,
+    objects: &[Unseen],
+    deadline: Deadline,
+) -> Vec<(String, Result<Finding>)> {
+    let started = objects.iter().enumerate().take_while(|(index, _)| *index < PARALLEL_OBJECTS || !deadline.passed());
+    let read = |(_, object): (usize, &Unseen)| {
+        // A current object is read by its version too, so that what is read is what was listed.
+        let storage: Arc<dyn Storage> = match &object.version {
+            Some(version) => Arc::new(Past::at(ctx.storage.clone(), version.clone())),
+            None => ctx.storage.clone(),
+        };
+        let lookout = Lookout { is_early: object.is_early, ..lookout.clone() };
+        let (id, task) = (object.id.clone(), tokio::spawn(inspect(lookout, storage, object.at.clone(), object.size)));
+        async move { (id, async { task.await? }.await) }
+    };
+    stream::iter(started.fuse()).map(read).buffer_unordered(PARALLEL_OBJECTS).collect().await
+}
+
 impl Scan {
     /// Forgets what may no longer hold: all, if something else is sought, and else what could not be read.
     pub fn renewed(mut self, sought: String) -> Self {
         let is_same = self.sought == sought;
         self.findings.retain(|_, finding| is_same && finding.unread.is_none());
-        Self { sought, ..self }
+        Self { sought, out: None, setbacks: Setbacks::default(), ..self }
     }
 
     fn id(&self, listed: &Listed) -> String {
@@ -192,35 +234,44 @@ impl Scan {
         format!("{:x}", xxh3_128(format!("{}\n{id}\n{size}\n{modified_ms}\n{known}", listed.at()).as_bytes()))
     }
 
+    async fn take_up_answers(&mut self, ctx: &Context) -> Result<()> {
+        let Some((handout, objects)) = self.out.take() else { return Ok(()) };
+        let answers = handout.answers::<Vec<_>>(ctx, 0).map_ok(|(_, answer)| answer.unwrap_or_default());
+        let findings: Vec<(String, Finding)> = answers.try_concat().await?;
+        self.setbacks.note(findings.len(), objects);
+        self.findings.extend(findings);
+        Ok(())
+    }
+
     async fn read<'a>(
         &mut self,
         ctx: &Context,
-        search: &Search,
+        (search, owner): (&Search, Owner<'_>),
         objects: impl Iterator<Item = &'a Listed>,
         deadline: Deadline,
     ) -> Result<Step> {
-        let unread = objects.filter(|listed| listed.version.size > 0).map(|listed| (self.id(listed), listed));
-        let unread: Vec<_> = unread.filter(|(id, _)| !self.findings.contains_key(id)).collect();
-        let (due, held) = (unread.len(), Arc::new(self.held.iter().copied().collect::<HashSet<_>>()));
-        let started =
-            unread.into_iter().enumerate().take_while(|(index, _)| *index < PARALLEL_OBJECTS || !deadline.passed());
-        let read = |(_, (id, listed)): (usize, (String, &Listed))| {
-            // A current object is read by its version too, so that what is read is what was listed.
-            let storage: Arc<dyn Storage> = if listed.is_versioned {
-                Arc::new(Past::at(ctx.storage.clone(), listed.version.id.clone()))
-            } else {
-                ctx.storage.clone()
-            };
-            let is_early = listed.version.modified_ms < search.early_before_ms;
-            let lookout = Lookout { held: held.clone(), is_early, ..search.lookout.clone() };
-            let task = tokio::spawn(inspect(lookout, storage, listed.at(), listed.version.size));
-            async move { (id, task.await) }
+        let unseen = |listed: &Listed| Unseen {
+            id: self.id(listed),
+            at: listed.at(),
+            size: listed.version.size,
+            version: listed.is_versioned.then(|| listed.version.id.clone()),
+            is_early: listed.version.modified_ms < search.early_before_ms,
         };
-        let findings: Vec<_> =
-            stream::iter(started.fuse()).map(read).buffer_unordered(PARALLEL_OBJECTS).collect().await;
-        let step = if findings.len() == due { Step::Done(()) } else { Step::Continue };
+        let unseen = objects.filter(|listed| listed.version.size > 0).map(unseen);
+        let unseen: Vec<_> = unseen.filter(|object| !self.findings.contains_key(&object.id)).collect();
+        if let Some((table, request)) = owner
+            && let Some(shares) = tasks::divide(ctx, self.setbacks, &unseen, |object| tasks::load_of(object.size))
+        {
+            let premise = digest(&[&search.lookout.subject.sought()]);
+            let handout = Handout::of(ctx, (table, Kind::Scan, Some(request)), &premise, shares.iter()).await?;
+            self.out = Some((handout, shares.iter().map(|share| share.len()).sum()));
+            return Ok(Step::Continue);
+        }
+        let lookout = Lookout { held: Arc::new(self.held.iter().copied().collect()), ..search.lookout.clone() };
+        let findings = look_into(ctx, &lookout, &unseen, deadline).await;
+        let step = if findings.len() == unseen.len() { Step::Done(()) } else { Step::Continue };
         for (id, finding) in findings {
-            self.findings.insert(id, finding??);
+            self.findings.insert(id, finding?);
         }
         Ok(step)
     }
@@ -231,7 +282,14 @@ impl Scan {
         finding
     }
 
-    pub async fn run(&mut self, ctx: &Context, search: &Search, deadline: Deadline) -> Result<Step<Scanned>> {
+    pub async fn run(
+        &mut self,
+        ctx: &Context,
+        search: &Search,
+        owner: Owner<'_>,
+        deadline: Deadline,
+    ) -> Result<Step<Scanned>> {
+        self.take_up_answers(ctx).await?;
         let root = &search.lookout.root;
         let all = if root.is_table_bucket() {
             look_up(ctx, root, &search.elsewhere).await?
@@ -245,13 +303,13 @@ impl Scan {
         let search = &Search { lookout, elsewhere: Vec::new(), early_before_ms: search.early_before_ms };
 
         let files = || all.iter().filter(|listed| !listed.describes_files());
-        if self.read(ctx, search, files(), deadline).await? == Step::Continue {
+        if self.read(ctx, (search, owner), files(), deadline).await? == Step::Continue {
             return Ok(Step::Continue);
         }
         let holding = files().filter(|listed| self.finding(&search.lookout, listed).holds());
         let holding: Vec<_> = holding.map(|listed| file_id(&listed.at())).collect();
         self.held.extend(holding);
-        if self.read(ctx, search, all.iter().filter(|listed| listed.describes_files()), deadline).await?
+        if self.read(ctx, (search, None), all.iter().filter(|listed| listed.describes_files()), deadline).await?
             == Step::Continue
         {
             return Ok(Step::Continue);

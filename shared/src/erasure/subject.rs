@@ -117,6 +117,11 @@ pub struct Subject {
 }
 
 impl Subject {
+    /// Differs if a search for the same people may find something else.
+    pub fn sought(&self) -> String {
+        format!("{:?}", (&self.columns, &self.namesakes, &self.present, self.near_matches, &self.dialect))
+    }
+
     /// The column that look-ups go by.
     pub fn lead(&self) -> Option<&Column> {
         self.columns.get(self.people.lead)?.as_ref()

@@ -27,7 +27,7 @@ impl Eraser<'_> {
         };
         let table = Table { locations: vec![other.root().clone()], ..self.table.clone() };
         let search = other.search(self.ctx, &table, self.request, &binding).await?;
-        let scanned = Scan::default().run(self.ctx, &search, Deadline::NEVER).await?;
+        let scanned = Scan::default().run(self.ctx, &search, None, Deadline::NEVER).await?;
         let holds = matches!(scanned, Step::Done(found) if found.firm().next().is_some());
         Ok(holds.then(|| {
             format!(

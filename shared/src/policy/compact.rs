@@ -27,9 +27,9 @@ impl TryFrom<String> for Bytes {
         let unit = unit.trim().trim_end_matches('b').trim_end_matches('i');
         let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit);
         let bytes = power.zip(number.parse::<u64>().ok()).and_then(|(power, n)| n.checked_mul(1 << (10 * power)));
-        bytes
-            .map(Self)
-            .ok_or_else(|| format!("`{text}` is not a size; write a `target_size` or `max_bytes` like 128MB or 1GB"))
+        bytes.map(Self).ok_or_else(|| {
+            format!("`{text}` is not a size; write a `target_size`, `max_bytes` or `task_size` like 128MB or 1GB")
+        })
     }
 }
 

@@ -105,11 +105,13 @@ fn utc() -> TimeZone {
 pub struct Limits {
     pub max_drop_percent: f64,
     pub allow_short_ages: bool,
+    /// How much of a large table's files one function is given.
+    pub task_size: Bytes,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_drop_percent: 50.0, allow_short_ages: false }
+        Self { max_drop_percent: 50.0, allow_short_ages: false, task_size: Bytes(512 << 20) }
     }
 }
 

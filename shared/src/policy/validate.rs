@@ -20,6 +20,11 @@ pub(super) fn policy(document: Document, source: &Source, now: Timestamp) -> Res
     {
         return Err(Problem(line(limits), "`max_drop_percent` must be between 0 and 100".into()));
     }
+    if let Some(limits) =
+        document.limits.as_ref().filter(|limits| !(1 << 20..=8 << 30).contains(&limits.value.task_size.0))
+    {
+        return Err(Problem(line(limits), "`task_size` must be between 1MB and 8GB".into()));
+    }
     if let Some(prices) = &document.prices {
         let mut amounts = prices
             .value

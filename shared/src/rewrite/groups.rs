@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::verbatim::Touched;
 use super::{Input, Layout, LayoutOrigin};
+use crate::storage::Protection;
 
 /// A group is one core's work, and must fit in the time that a function keeps in hand.
 const GROUP_BYTES: u64 = 512 << 20;
@@ -33,9 +35,17 @@ pub struct Candidate {
 pub struct Group {
     pub inputs: Vec<Arc<Input>>,
     pub merges: bool,
+    /// That of its new files.
+    pub protection: Protection,
+    /// For each input, the row groups that lose rows, if that is known.
+    pub touched: Vec<Option<Touched>>,
 }
 
 impl Group {
+    pub fn of(inputs: Vec<Arc<Input>>, merges: bool) -> Self {
+        Self { inputs, merges, protection: Protection::default(), touched: Vec::new() }
+    }
+
     pub fn bytes(&self) -> u64 {
         self.inputs.iter().map(|input| input.size).sum()
     }
@@ -87,7 +97,7 @@ impl Packing<'_> {
         let merged: std::collections::HashSet<_> =
             groups.iter().flat_map(|group| &group.inputs).map(Arc::as_ptr).collect();
         let alone = candidates.iter().filter(|file| file.forced && !merged.contains(&Arc::as_ptr(&file.input)));
-        let alone: Vec<_> = alone.map(|file| Group { inputs: vec![file.input.clone()], merges: false }).collect();
+        let alone: Vec<_> = alone.map(|file| Group::of(vec![file.input.clone()], false)).collect();
         alone.into_iter().chain(groups).collect()
     }
 
@@ -125,7 +135,7 @@ impl Packing<'_> {
     /// Groups of about equal size, with at least two files each unless there is only one.
     fn split(&self, files: &[&Candidate]) -> Vec<Group> {
         if self.layout.is_some() && self.has_time {
-            return vec![Group { inputs: files.iter().map(|file| file.input.clone()).collect(), merges: true }];
+            return vec![Group::of(files.iter().map(|file| file.input.clone()).collect(), true)];
         }
         let most =
             if self.layout.is_some() { GROUP_BYTES } else { GROUP_BYTES.min(16 * self.target) }.max(2 * self.target);
@@ -138,7 +148,7 @@ impl Packing<'_> {
             match groups.last_mut().filter(|group| !is_full(group) || index + 1 == files.len()) {
                 Some(group) => group.inputs.push(file.input.clone()),
                 None => {
-                    groups.push(Group { inputs: vec![file.input.clone()], merges: true });
+                    groups.push(Group::of(vec![file.input.clone()], true));
                     bytes = 0;
                 }
             }

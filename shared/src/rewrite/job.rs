@@ -227,7 +227,14 @@ impl Job {
             return Err(failed("the new files do not have as many rows as were to stay"));
         }
         let changes = if let Some(changes) = changes { changes.finish().await? } else { Vec::new() };
-        Ok(Replacement { inputs: self.inputs, outputs, changes, deleted_rows, layout: self.layout, revived: false })
+        Ok(Replacement {
+            inputs: self.inputs,
+            outputs,
+            changes,
+            deleted_rows,
+            layout: self.layout,
+            ..Replacement::default()
+        })
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::Mask;
@@ -29,20 +30,29 @@ impl Sum {
 }
 
 /// Equality deletes on the same columns, newest first.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Vec<Arc<Mask>>", into = "Vec<Arc<Mask>>")]
 pub struct MaskList {
     masks: Vec<Arc<Mask>>,
     /// For each length, the sum of that many.
     sums: Vec<Sum>,
 }
 
-impl MaskList {
-    pub fn new(masks: Vec<Arc<Mask>>) -> Self {
+impl From<Vec<Arc<Mask>>> for MaskList {
+    fn from(masks: Vec<Arc<Mask>>) -> Self {
         let mut sums = vec![Sum::default()];
         masks.iter().enumerate().for_each(|(index, mask)| sums.push(sums[index].plus(Sum::of(mask))));
         Self { masks, sums }
     }
+}
 
+impl From<MaskList> for Vec<Arc<Mask>> {
+    fn from(list: MaskList) -> Self {
+        list.masks
+    }
+}
+
+impl MaskList {
     fn id(&self) -> u128 {
         self.sums[self.masks.len()].digest
     }
@@ -53,7 +63,7 @@ pub struct Masks {
     /// Every mask that is no equality delete is among these.
     pub listed: Vec<Arc<Mask>>,
     /// Lists, each with the number of its first masks that apply.
-    shared: Vec<(Arc<MaskList>, usize)>,
+    pub(super) shared: Vec<(Arc<MaskList>, usize)>,
 }
 
 impl FromIterator<Arc<Mask>> for Masks {
@@ -95,9 +105,17 @@ impl Masks {
         self.sum(|_| true).digest
     }
 
+    fn equality_digest(&self) -> u128 {
+        self.sum(|mask| matches!(mask, Mask::Equality { .. })).digest
+    }
+
     pub fn has_equality_deletes_of(&self, other: &Self) -> bool {
-        let is_equality = |mask: &Mask| matches!(mask, Mask::Equality { .. });
-        self.sum(is_equality).digest == other.sum(is_equality).digest
+        self.equality_digest() == other.equality_digest()
+    }
+
+    /// Whether the rest are the same: vectors and position deletes.
+    pub fn has_positions_of(&self, other: &Self) -> bool {
+        self.digest().wrapping_sub(self.equality_digest()) == other.digest().wrapping_sub(other.equality_digest())
     }
 
     /// How many deletes they hold.
@@ -164,7 +182,7 @@ mod tests {
     fn shared_masks_answer_as_listed_ones_do() {
         let mask = |n: i64| Mask::Equality { uri: n.to_string(), size: 1, rows: n as u64, ids: vec![1], sequence: n };
         let all: Vec<_> = (1..=9).rev().map(mask).map(Arc::new).collect();
-        let list = Arc::new(MaskList::new(all.clone()));
+        let list = Arc::new(MaskList::from(all.clone()));
         let (mut visited, mut search) = (Visited::default(), MaskSearch::new(|own: &Arc<Mask>| own.rows() == 5));
         for (count, new) in [(3, 3), (0, 0), (7, 4), (4, 0), (9, 2)] {
             let (listed, mut shared) = (all[..count].iter().rev().cloned().collect::<Masks>(), Masks::default());

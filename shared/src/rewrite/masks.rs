@@ -8,6 +8,7 @@ use arrow_array::ArrayRef;
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use arrow_schema::{DataType, Fields};
 use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
 
 use super::deleted_keys::{Keys, Share};
 use super::rows::Reading;
@@ -18,7 +19,7 @@ use crate::{Error, Result};
 
 pub(super) const VECTOR_MAGIC: u32 = 1_681_511_377;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Mask {
     /// Iceberg and Delta frame a stored vector alike: its length, its bytes and a checksum.
     Vector {

@@ -44,7 +44,7 @@ pub(crate) use self::mask_set::{MaskList, MaskSearch, Masks, Visited};
 pub(crate) use self::masks::{Loaded, Mask, referenced_files};
 pub(crate) use self::metrics::Leaf;
 pub(crate) use self::order::{Layout, LayoutOrigin};
-pub(crate) use self::pass::{Goal, Progress, Rewrite, protection_of};
+pub(crate) use self::pass::{Goal, Progress, Rewrite, protection_of, run_task};
 pub(crate) use self::rows::Reading;
 pub(crate) use self::shape::{
     ALIASES, DEFAULT, LOGICAL, Shape, UUID, VARIANT, field, field_id, variant_type, with_fact,

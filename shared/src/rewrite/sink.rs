@@ -9,7 +9,7 @@ use parquet::basic::Type as Physical;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::calendar::{Calendar, is_early};
-use super::metrics::{Floats, count_floats, leaves};
+use super::metrics::{Floats, count_floats, leaves, row_group_offsets};
 use super::shape::carried;
 use super::trail::{Spool, Trail};
 use super::verbatim::Fetched;
@@ -166,14 +166,13 @@ impl Sink {
         for leaf in leaves.iter_mut().filter(|_| matches!(self.calendar, Some(Calendar::Legacy(_)))) {
             leaf.bounds.take_if(|(lower, _)| matches!(lower, Scalar::Int(value) if is_early(&leaf.kind, *value)));
         }
-        let starts = footer.row_groups().iter().filter_map(|group| group.columns().first());
         self.outputs.push(Output {
             uri,
             size: writer.finished_bytes() as u64,
             trail: self.trail.take(),
             rows: footer.file_metadata().num_rows().unsigned_abs(),
             leaves,
-            row_group_offsets: starts.map(|chunk| chunk.byte_range().0.cast_signed()).collect(),
+            row_group_offsets: row_group_offsets(&footer),
         });
         Ok(())
     }

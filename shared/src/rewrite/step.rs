@@ -26,16 +26,9 @@ pub async fn run(
     deadline: Deadline,
 ) -> Result<Step> {
     guard::check_hold(ctx, table, None)?;
-    let terms = ctx.policy.terms(table);
-    let question = terms.retention.as_ref().map(|retention| retention.question(ctx.now, &ctx.policy.timezone));
-    let goal = Goal {
-        retention: question.filter(|question| question.is_by_column()),
-        aged_rows: terms.row_retention().is_some(),
-        compact: terms.compact.as_deref().cloned(),
-        ..Goal::default()
-    };
+    let goal = Goal::of_policy(ctx, table);
     let key = format!("work/{}/{}/rewrite.json", ctx.run, digest(&[&table.name]));
-    let retention = terms.row_retention().map(ToString::to_string);
+    let retention = goal.wanted.clone();
     let saved = if resume { ctx.state.load::<Work>(&key).await? } else { None };
     let mut progress = saved.filter(|work| work.retention == retention).map(|work| work.progress).unwrap_or_default();
 

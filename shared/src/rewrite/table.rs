@@ -85,6 +85,8 @@ pub struct Replacement {
     pub layout: Option<Arc<Layout>>,
     /// For an undo: the inputs themselves return.
     pub revived: bool,
+    /// The [`Rewritable::sequence`] at which the inputs were read, if that was in an earlier invocation.
+    pub read_at: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,6 +150,17 @@ pub trait Rewritable {
 
     /// The live data files, each with its answers to `questions`.
     async fn inputs(&mut self, ctx: &Context, questions: &[Question]) -> Result<Vec<Input>>;
+
+    /// For a task, which has been given its inputs. It stands for a call for them.
+    async fn adopt(&mut self, ctx: &Context, inputs: &[Arc<Input>]) -> Result<()>;
+
+    /// Differs once files that were written for the table may no longer fit it.
+    fn definition(&self) -> Result<String>;
+
+    /// What orders the table's commits, where deletes go by that order.
+    fn sequence(&self) -> Option<i64> {
+        None
+    }
 
     /// Looks for the commit of ours with this label, which was not made before `time_ms`.
     async fn find_commit(&self, ctx: &Context, label: &str, time_ms: i64) -> Result<Search>;

@@ -43,6 +43,14 @@ fn no_room(error: std::io::Error) -> Error {
     Error::Failed(format!("the order of rows could not be noted in {}: {error}", std::env::temp_dir().display()))
 }
 
+fn packed(rows: &Range<u64>) -> u64 {
+    rows.start << LENGTH_BITS | (rows.end - rows.start)
+}
+
+fn unpacked(run: u64) -> Range<u64> {
+    run >> LENGTH_BITS..(run >> LENGTH_BITS) + (run & LONGEST_RUN)
+}
+
 #[derive(Debug)]
 pub struct Trail {
     spool: Arc<Spool>,
@@ -60,7 +68,7 @@ impl Trail {
     pub fn push(&mut self, mut rows: Range<u64>) -> Result<()> {
         while !rows.is_empty() {
             if rows.start != self.last.end || self.last.end - self.last.start == LONGEST_RUN {
-                self.runs.extend((self.last.start << LENGTH_BITS | (self.last.end - self.last.start)).to_le_bytes());
+                self.runs.extend(packed(&self.last).to_le_bytes());
                 self.last.start = rows.start;
             }
             self.last.end = rows.end.min(self.last.start + LONGEST_RUN);
@@ -73,25 +81,37 @@ impl Trail {
         Ok(())
     }
 
-    /// The positions in the new file of those of the `ordinals` that it has.
-    pub fn find(&self, ordinals: &RoaringTreemap) -> Result<RoaringTreemap> {
-        let (wanted, mut found, mut position) = (Vec::from_iter(ordinals), RoaringTreemap::new(), 0);
-        let mut visit = |rows: Range<u64>| {
-            let within = wanted[wanted.partition_point(|own| *own < rows.start)..].iter();
-            found.extend(within.take_while(|own| **own < rows.end).map(|own| position + own - rows.start));
-            position += rows.end - rows.start;
-        };
-        let mut visit_all = |runs: &[u8]| {
-            let runs = runs.as_chunks().0.iter().map(|run| u64::from_le_bytes(*run));
-            runs.for_each(|run| visit(run >> LENGTH_BITS..(run >> LENGTH_BITS) + (run & LONGEST_RUN)));
-        };
+    pub fn of_runs(spool: Arc<Spool>, mut runs: impl Iterator<Item = u64>) -> Result<Self> {
+        let mut trail = Self::new(spool);
+        runs.try_for_each(|run| trail.push(unpacked(run))).map(|()| trail)
+    }
+
+    fn for_each_run(&self, mut visit: impl FnMut(u64)) -> Result<()> {
+        let mut visit_all = |runs: &[u8]| runs.as_chunks().0.iter().for_each(|run| visit(u64::from_le_bytes(*run)));
         let mut chunk = vec![0; CHUNK_BYTES];
         for offset in &self.spooled {
             self.spool.get(*offset, &mut chunk).map_err(no_room)?;
             visit_all(&chunk);
         }
         visit_all(&self.runs);
-        visit(self.last.clone());
+        visit_all(&packed(&self.last).to_le_bytes());
+        Ok(())
+    }
+
+    pub fn runs(&self) -> Result<Vec<u64>> {
+        let mut runs = Vec::new();
+        self.for_each_run(|run| runs.push(run)).map(|()| runs)
+    }
+
+    /// The positions in the new file of those of the `ordinals` that it has.
+    pub fn find(&self, ordinals: &RoaringTreemap) -> Result<RoaringTreemap> {
+        let (wanted, mut found, mut position) = (Vec::from_iter(ordinals), RoaringTreemap::new(), 0);
+        self.for_each_run(|run| {
+            let rows = unpacked(run);
+            let within = wanted[wanted.partition_point(|own| *own < rows.start)..].iter();
+            found.extend(within.take_while(|own| **own < rows.end).map(|own| position + own - rows.start));
+            position += rows.end - rows.start;
+        })?;
         Ok(found)
     }
 }
@@ -108,6 +128,7 @@ mod tests {
         shuffled.iter().for_each(|row| trail.push(*row..row + 1).unwrap());
         trail.push(30_000..30_000 + 3 * LONGEST_RUN).unwrap();
         let wanted = [shuffled[0], shuffled[4500], shuffled[19_999], 25_000, 30_000 + 2 * LONGEST_RUN];
+        let trail = Trail::of_runs(Arc::default(), trail.runs().unwrap().into_iter()).unwrap();
         let found = trail.find(&wanted.into_iter().collect()).unwrap();
         assert_eq!(Vec::from_iter(found), [0, 4500, 19_999, 20_000 + 2 * LONGEST_RUN]);
     }

@@ -13,6 +13,7 @@ use crate::clock::Deadline;
 use crate::context::Context;
 use crate::report::{Cost, Status, TableReport};
 use crate::state::{State, check_id};
+use crate::tasks::Handout;
 use crate::{Error, Result};
 
 const REPORTS_PER_PAGE: usize = 50;
@@ -61,6 +62,9 @@ pub struct Cursor {
     full_pages: usize,
     page: Page,
     pub cost: Cost,
+    /// The tasks that the table in hand waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handout: Option<Handout>,
 }
 
 impl Cursor {
@@ -110,7 +114,7 @@ impl Cursor {
             let task = self.task.get_or_insert_with(|| Task::new(ctx, table));
             let worth_saving = match turn(task, ctx, table, deadline).await? {
                 Turn::Wait(query) => return Ok(Turn::Wait(query)),
-                Turn::Again => true,
+                Turn::Again | Turn::HandedOut => true,
                 Turn::Done => {
                     let quiet =
                         matches!(task.report.status, Status::Unchanged | Status::Skipped) && stage != Stage::Athena;
@@ -119,7 +123,7 @@ impl Cursor {
                     !quiet || self.careful
                 }
             };
-            if deadline.passed() && self.finished < tables.len() {
+            if (deadline.passed() || ctx.tasks.are_out()) && self.finished < tables.len() {
                 return Ok(Turn::Again);
             }
             if worth_saving {
@@ -161,6 +165,7 @@ pub async fn advance(
     let batch = ctx.state.load(&batch_key(&event.run, event.batch)).await?;
     let tables = tables_in(&batch.ok_or_else(|| Error::Usage(format!("the run has no batch {}", event.batch)))?, stage);
     let mut cursor = Cursor::load(&ctx.state, &event.run, event.batch, stage).await?;
+    cursor.handout = None;
     if cursor.busy {
         cursor.careful = true;
         cursor.task.iter_mut().for_each(Task::forget_place);
@@ -172,12 +177,14 @@ pub async fn advance(
         cursor.save(&ctx.state).await?;
         cursor.work(stage, &ctx, &tables, deadline, turn).await
     };
-    cursor.busy = false;
+    let (handout, cost_of_tasks) = ctx.tasks.take();
+    (cursor.busy, cursor.handout) = (false, handout.filter(|_| matches!(result, Ok(Turn::Again))));
+    cursor.cost.add(cost_of_tasks);
     // A Choice follows each invocation, except on Athena, where `poll-query` is invoked instead.
     cursor.cost.add(Cost::of_invocation(began, if stage == Stage::Athena { 1 } else { 2 }));
     cursor.cost.invocations += u64::from(matches!(result, Ok(Turn::Wait(_))));
     cursor.save(&ctx.state).await?;
-    result
+    if cursor.handout.is_some() { Ok(Turn::HandedOut) } else { result }
 }
 
 /// The whole of a function that never waits for a query.
@@ -188,5 +195,10 @@ pub async fn step(deployment: &Deployment, stage: Stage, event: Value, deadline:
 }
 
 pub fn answer(turn: &Turn) -> Value {
-    json!({"state": if *turn == Turn::Done { "done" } else { "continue" }})
+    let state = match turn {
+        Turn::Done => "done",
+        Turn::HandedOut => "waiting",
+        Turn::Again | Turn::Wait(_) => "continue",
+    };
+    json!({"state": state})
 }

@@ -15,6 +15,7 @@ use crate::state::{State, check_id, run_key};
 use crate::storage::{AnyStorage, Location};
 use crate::sweep::review::{Plan, Review};
 use crate::sweep::sharing::Sharing;
+use crate::tasks::Tasks;
 use crate::{Error, Result};
 
 pub struct Deployment {
@@ -31,6 +32,8 @@ pub struct Run {
     pub started: Timestamp,
     pub dry_run: bool,
     pub batches: usize,
+    /// Whether its state machine runs the tasks that a large table hands out.
+    pub runs_tasks: bool,
     /// What was known before any table was touched.
     pub report: RunReport,
     /// The erasure requests that were open when it began.
@@ -121,6 +124,7 @@ impl Deployment {
             dry_run,
             neighbours: Arc::new(neighbours?),
             sharing: Arc::new(Sharing::across_invocations()),
+            tasks: Arc::new(Tasks::new(record.runs_tasks)),
             ..on_scratch(ctx?, record.selftest.as_ref())?
         };
         follow(attach_these(ctx, &record.erasures).await?, record.plan.as_deref()).await

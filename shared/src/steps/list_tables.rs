@@ -29,7 +29,7 @@ const MOST_SEQUENTIAL_ATHENA_TABLES: usize = 1000;
 const RUN_TRANSITIONS: u64 = 6;
 const BATCH_TRANSITIONS: u64 = 2;
 /// A child execution also starts, ends, and has a last state of its own.
-const CHILD_TRANSITIONS: u64 = 3;
+pub(super) const CHILD_TRANSITIONS: u64 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -71,7 +71,8 @@ pub async fn list_tables(deployment: &Deployment, event: Value) -> Result<Value>
         async move { state.save(&key, &batch).await }
     });
     stream::iter(saves.collect::<Vec<_>>()).buffer_unordered(16).try_collect::<()>().await?;
-    let items: Vec<_> = batches.iter().enumerate().map(|(index, targets)| item(&run, index, targets)).collect();
+    let items: Vec<_> =
+        batches.iter().enumerate().map(|(index, targets)| item(&run, index, targets, &Stage::ALL)).collect();
     let items_at = state.root.join(&format!("work/{run}/items.json"));
     state.storage().write(&items_at, encode(&items)?).await?;
     state.save(&neighbours_key(&run), &neighbours).await?;
@@ -84,6 +85,7 @@ pub async fn list_tables(deployment: &Deployment, event: Value) -> Result<Value>
                 started: event.started,
                 dry_run,
                 batches: batches.len(),
+                runs_tasks: event.mode == Mode::Concurrent,
                 report,
                 erasures: ctx.erasure_ids(),
                 plan: input.plan,
@@ -91,7 +93,7 @@ pub async fn list_tables(deployment: &Deployment, event: Value) -> Result<Value>
             },
         )
         .await?;
-    let first = items.into_iter().next().unwrap_or_else(|| item(&run, 0, &[]));
+    let first = items.into_iter().next().unwrap_or_else(|| item(&run, 0, &[], &[]));
     Ok(
         json!({"duplicate": false, "run": run, "first": first, "items": {"bucket": items_at.bucket(), "key": items_at.key()}}),
     )
@@ -131,10 +133,12 @@ fn split(targets: Vec<Target>, mode: Mode, heavy: &Heavy) -> Result<Vec<Vec<Targ
     Ok(vec![targets])
 }
 
-fn item(run: &str, index: usize, targets: &[Target]) -> Value {
+/// What a child execution starts from. Of the batch's stages it takes those that are `due`.
+pub(super) fn item(run: &str, index: usize, targets: &[Target], due: &[Stage]) -> Value {
     let mut item = json!({"run": run, "batch": index});
     for stage in Stage::ALL {
-        item[stage.name()] = targets.iter().any(|target| target.stages.contains(&stage)).into();
+        item[stage.name()] =
+            (due.contains(&stage) && targets.iter().any(|target| target.stages.contains(&stage))).into();
     }
     item
 }

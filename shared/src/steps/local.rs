@@ -70,6 +70,7 @@ pub async fn context_with_only(policy: Policy, only: Option<(String, String)>) -
         neighbours: Arc::default(),
         sharing: Arc::default(),
         leases: Arc::default(),
+        tasks: Arc::default(),
         run: run_id(now, &crate::clock::new_id().to_string()),
         now,
         dry_run: true,
@@ -199,7 +200,7 @@ async fn finish(stage: Stage, ctx: &Context, table: &Table, step: Option<Duratio
     loop {
         match task.advance(stage, ctx, table, step.map_or(Deadline::NEVER, Deadline::after)).await {
             Ok(Turn::Done) => return task.report,
-            Ok(Turn::Again) => poll = Duration::ZERO,
+            Ok(Turn::Again | Turn::HandedOut) => poll = Duration::ZERO,
             Ok(Turn::Wait(_)) => {
                 (pauses, poll) = (retries.build(), (poll * 3 / 2).clamp(Duration::from_millis(200), LONGEST_POLL));
                 tokio::time::sleep(poll).await;

@@ -14,6 +14,8 @@ pub mod list_tables;
 pub mod local;
 pub mod report_run;
 mod retain;
+mod round;
+pub mod run_task;
 pub mod stage;
 pub mod tokens;
 pub mod undo_run;

@@ -1,4 +1,4 @@
-//! The last step of a deployed run: gathers every table's result into the report.
+//! The last step of a deployed run: gathers every table's result into the report, unless some still wait for tasks.
 
 use std::time::Instant;
 
@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::batch::{Batch, Cursor, batch_key, tables_in};
 use super::deployed::{Caught, Deployment, Run, parse_event};
 use super::heavy::Heavy;
+use super::round::{Items, Round, Waiting};
 use super::stage::Stage;
 use crate::clock::Deadline;
 use crate::report::{Cost, RunReport, Status, TableReport};
@@ -28,6 +29,15 @@ struct Event {
     execution: String,
     started: Timestamp,
     error: Option<Caught>,
+    /// The batches that have just been run.
+    items: Option<Items>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Answer {
+    Ending(Ending),
+    Round(Round),
 }
 
 /// The output of an execution that succeeded, and the cause of one that failed.
@@ -56,7 +66,7 @@ impl Ending {
     }
 }
 
-pub async fn report_run(deployment: &Deployment, event: Value, deadline: Deadline) -> Result<Ending> {
+pub async fn report_run(deployment: &Deployment, event: Value, deadline: Deadline) -> Result<Answer> {
     let began = Instant::now();
     let event: Event = parse_event("the event", event)?;
     let (state, id) = (&deployment.state, run_id(event.started, &event.execution));
@@ -66,10 +76,17 @@ pub async fn report_run(deployment: &Deployment, event: Value, deadline: Deadlin
         Run { started: event.started, dry_run: deployment.dry_run, ..Run::default() }
     });
     let mut report = RunReport { error, ..run.report };
-    let batches = stream::iter(0..run.batches).map(|batch| results(state, &id, batch)).buffer_unordered(16);
-    for (tables, cost) in batches.try_collect::<Vec<_>>().await? {
+    let batches = stream::iter(0..run.batches).map(|batch| results(state, &id, batch)).buffered(16);
+    let mut waiting = Vec::new();
+    for (tables, cost, wait) in batches.try_collect::<Vec<_>>().await? {
         report.tables.extend(tables);
         report.cost.add(cost);
+        waiting.extend(wait);
+    }
+    if let Some(last) = event.items.filter(|_| report.error.is_none())
+        && let Some(round) = Round::after(&last, state, &id, &waiting).await?
+    {
+        return Ok(Answer::Round(round));
     }
     report.warnings.extend(Sharing::warnings_of_run(state, &id).await?);
     if let Err(error) = Heavy::learn(state, &report).await {
@@ -86,12 +103,12 @@ pub async fn report_run(deployment: &Deployment, event: Value, deadline: Deadlin
     if let Err(error) = oversight::publish(state, &report).await {
         tracing::warn!(%error, "the run's page was not written");
     }
-    Ok(Ending::of(state, id, &report))
+    Ok(Answer::Ending(Ending::of(state, id, &report)))
 }
 
 /// A table with no result has failed: silence is not success.
-async fn results(state: &State, run: &str, index: usize) -> Result<(Vec<TableReport>, Cost)> {
-    let mut cost = Cost::default();
+async fn results(state: &State, run: &str, index: usize) -> Result<(Vec<TableReport>, Cost, Option<Waiting>)> {
+    let (mut cost, mut handout) = (Cost::default(), None);
     let batch: Batch = state.require(&batch_key(run, index)).await?;
     let mut merged: IndexMap<String, TableReport> = IndexMap::new();
     for stage in Stage::ALL {
@@ -101,6 +118,7 @@ async fn results(state: &State, run: &str, index: usize) -> Result<(Vec<TableRep
         }
         let cursor = Cursor::load(state, run, index, stage).await?;
         cost.add(cursor.cost.clone());
+        handout = handout.or(cursor.handout.clone());
         let (finished, mut partial) = cursor.reports(state).await?;
         let unfinished = tables.iter().skip(finished.len()).map(|table| {
             let mut report = partial.take().unwrap_or_else(|| TableReport::new(&table.name, table.kind));
@@ -116,5 +134,5 @@ async fn results(state: &State, run: &str, index: usize) -> Result<(Vec<TableRep
             }
         }
     }
-    Ok((merged.into_values().collect(), cost))
+    Ok((merged.into_values().collect(), cost, handout.map(|handout| Waiting { index, batch, handout })))
 }

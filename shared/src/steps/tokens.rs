@@ -37,7 +37,7 @@ pub async fn start_vacuum(deployment: &Deployment, event: Value, deadline: Deadl
     let turn = batch::advance(deployment, Stage::Athena, &event, deadline, Task::vacuum).await?;
     match (token, &turn) {
         (None, _) => {}
-        (Some(token), Turn::Again) => wake(token).await?,
+        (Some(token), Turn::Again | Turn::HandedOut) => wake(token).await?,
         (Some(token), Turn::Wait(query)) => wait(&deployment.state, query, token).await?,
         (Some(token), Turn::Done) => {
             let request = client().await.send_task_failure().task_token(token).error(NO_MORE_QUERIES);

@@ -15,14 +15,14 @@ use crate::policy::Age;
 use crate::rewrite::groups::{Candidate, Group, MANY_DELETE_FILES, Packing, hides_much};
 use crate::rewrite::job::Probe;
 use crate::rewrite::verbatim::Touched;
-use crate::rewrite::{Input, Job, Mask, MaskSearch, Rewritable};
+use crate::rewrite::{Input, Mask, MaskSearch, Rewritable};
 use crate::storage::{Location, Protection, locate};
 use crate::workers::{compute, cores};
 
 const PARALLEL_LOOKS: usize = 32;
 
 /// A new mask changes what a probe finds.
-fn masks_id(input: &Input) -> u64 {
+pub(super) fn masks_id(input: &Input) -> u64 {
     input.masks.digest() as u64
 }
 
@@ -49,7 +49,7 @@ impl Rewrite<'_> {
 
     /// A file that has not been probed has no row that the goal wants gone. One that an erasure has doomed may hold
     /// people where no probe looks, so all of it is encoded again unless it has their rows.
-    pub(super) fn touched(&self, input: &Input) -> Option<Touched> {
+    fn touched(&self, input: &Input) -> Option<Touched> {
         match self.found(input) {
             Some(probe) => probe.touched.filter(|_| self.goal.subjects.is_none() || probe.matching > 0),
             None => (input.masks.is_empty() && self.goal.subjects.is_none()).then(Touched::default),
@@ -62,7 +62,7 @@ impl Rewrite<'_> {
     }
 
     /// That of the files which replace this one. The archive stage tags those itself, by their own dates.
-    pub(super) fn protection_after(&self, input: &Input) -> Protection {
+    fn protection_after(&self, input: &Input) -> Protection {
         let mut protection = self.protection(input).cloned().unwrap_or_default();
         protection.tags.remove(TAG);
         protection
@@ -113,12 +113,15 @@ impl Rewrite<'_> {
         if due.is_empty() {
             return Ok(Step::Done(()));
         }
-        let (ctx, tools, mut first) = (self.ctx, self.tools(table)?, true);
+        let (ctx, tools, mut first) = (self.ctx, self.goal.tools(table)?, true);
+        if self.hand_out_probes(table, &due).await? {
+            return Ok(Step::Continue);
+        }
         let started =
             std::iter::from_fn(|| (std::mem::take(&mut first) || !deadline.passed()).then(|| due.pop_front())?);
         let probe = |input: &Arc<Input>| {
             let input = input.clone();
-            let job = Job::new(ctx, table, tools.shape.clone(), vec![input.clone()], tools.filter.clone(), u64::MAX);
+            let job = tools.probe(ctx, table, input.clone());
             async move { (compute(job.probe()).await, input) }
         };
         for (result, input) in
@@ -196,7 +199,12 @@ impl Rewrite<'_> {
             let groups = packing.groups(&candidates);
             let members = || groups.iter().flat_map(|group| &group.inputs);
             if members().all(|input| self.protection(input).is_some()) {
-                return Ok(Step::Done(groups));
+                let complete = |group: Group| Group {
+                    protection: self.protection_after(&group.inputs[0]),
+                    touched: group.inputs.iter().map(|input| self.touched(input)).collect(),
+                    ..group
+                };
+                return Ok(Step::Done(groups.into_iter().map(complete).collect()));
             }
             if self.look(members(), deadline).await? == Step::Continue {
                 return Ok(Step::Continue);

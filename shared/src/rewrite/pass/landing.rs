@@ -37,7 +37,7 @@ impl Rewrite<'_> {
             let outside = inputs().filter(held).map(|input| input.uri.clone()).collect();
             label = Some(Ledger::announce(&ctx.state, key, done, outside).await?);
         }
-        let purpose = if deletes || self.goal.subjects.is_some() { self.purpose() } else { Purpose::Compaction };
+        let purpose = if deletes || self.goal.subjects.is_some() { self.goal.purpose() } else { Purpose::Compaction };
         let origin = table.commit(ctx, approved, purpose, done, label.as_deref()).await?;
         if let Some((key, label)) = self.goal.ledger_key.as_ref().zip(label) {
             Ledger::settle(&ctx.state, key, &label, origin.is_some()).await?;

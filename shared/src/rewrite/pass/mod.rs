@@ -1,7 +1,12 @@
 //! Takes one table to a goal: look into the files, group them, rewrite, commit, and look again.
 
 mod choice;
+mod goal;
 mod landing;
+mod order;
+mod receipt;
+mod spread;
+mod task;
 mod tidy;
 
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -13,23 +18,25 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use self::choice::protection_of;
+pub use self::goal::Goal;
+use self::spread::Out;
+pub use self::task::run_task;
 use self::tidy::{Foreseen, stock_of};
 use super::groups::{Group, Packing};
 use super::job::Probe;
 use super::ledger::Ledger;
-use super::trail::Spool;
-use super::{Budget, Filter, Input, Job, Layout, Purpose, Replacement, Rewritable, Shape, aged_rows};
+use super::{Budget, Input, Job, Purpose, Replacement, Rewritable};
 use crate::catalog::Table;
 use crate::clock::{Deadline, Step};
 use crate::context::Context;
-use crate::dating::{Dated, Question};
-use crate::policy::Compact;
+use crate::dating::Dated;
 use crate::report::{Stock, TableReport};
-use crate::storage::{Location, Protection};
+use crate::storage::Protection;
 use crate::sweep::drops;
 use crate::sweep::guard::{self, Approved, Proposal};
 use crate::sweep::refusal::Refusal;
 use crate::sweep::review::Act;
+use crate::tasks::Setbacks;
 use crate::workers::compute;
 use crate::{Error, Result};
 
@@ -38,24 +45,6 @@ const COMMIT_FILES: usize = 2000;
 const COMMIT_BYTES: u64 = 4 << 30;
 /// Each pass merges what the groups of the last left over. A table that is written to all the time never runs out of that.
 const PASSES: u32 = 12;
-
-type MakeFilter = Box<dyn Fn(&Shape) -> Filter>;
-
-#[derive(Default)]
-pub struct Goal {
-    /// Files that are wholly past this are left to the retention stage.
-    pub retention: Option<Question>,
-    pub aged_rows: bool,
-    pub compact: Option<Compact>,
-    /// The rows that are to be erased.
-    pub subjects: Option<MakeFilter>,
-    /// Data and delete files that must not outlive the erasure, whether or not a reader sees anybody in them.
-    pub doomed: HashSet<Location>,
-    /// Where in `state` the erasure's [`Ledger`] is.
-    pub ledger_key: Option<String>,
-    /// Whether `keep_at_least` binds the erasure, and what tells that a file is past it, if anything can.
-    pub floor: Option<Option<Question>>,
-}
 
 /// What one invocation hands to the next. Files are known by hashes.
 #[derive(Default, Serialize, Deserialize)]
@@ -75,6 +64,9 @@ pub struct Progress {
     merged: HashSet<u64>,
     conflicts: u32,
     passes: u32,
+    /// The tasks whose answers are still to be taken up.
+    out: Option<Out>,
+    setbacks: Setbacks,
     /// What the table had at first.
     before: Option<Stock>,
     #[serde(skip)]
@@ -94,10 +86,39 @@ pub struct Rewrite<'a> {
     pub report: &'a mut TableReport,
 }
 
-/// What every job of a pass shares.
-struct Tools {
-    shape: Arc<Shape>,
-    filter: Option<Filter>,
+/// What holds for the table once all the groups of a pass have landed.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Outlook {
+    merges: bool,
+    /// The partitions that are merged by a single group.
+    whole: HashSet<u64>,
+    is_last_pass: bool,
+}
+
+impl Outlook {
+    fn of(goal: &Goal, groups: &[Group]) -> Self {
+        let mut pieces = HashMap::<u64, usize>::new();
+        for group in groups.iter().filter(|group| group.merges) {
+            *pieces.entry(group.inputs[0].partition as u64).or_default() += 1;
+        }
+        let whole: HashSet<_> = pieces.iter().filter(|(_, pieces)| **pieces == 1).map(|(own, _)| *own).collect();
+        let merges_next = goal.compact.is_some() && pieces.is_empty();
+        Self { merges: !pieces.is_empty(), is_last_pass: !merges_next && whole.len() == pieces.len(), whole }
+    }
+}
+
+impl Progress {
+    fn note_landed(&mut self, outlook: &Outlook, done: &[Replacement]) {
+        let read = done.iter().filter(|_| outlook.merges).flat_map(|done| &done.inputs);
+        self.compacted_bytes += read.map(|input| input.size).sum::<u64>();
+        let partitions = done.iter().map(|done| done.inputs[0].partition as u64);
+        self.merged.extend(partitions.filter(|partition| outlook.whole.contains(partition)));
+    }
+
+    fn end_pass(&mut self, outlook: &Outlook) -> Step {
+        self.passes += 1;
+        if outlook.is_last_pass || self.passes >= PASSES { Step::Done(()) } else { Step::Continue }
+    }
 }
 
 fn id(uri: &str) -> u64 {
@@ -105,32 +126,15 @@ fn id(uri: &str) -> u64 {
 }
 
 impl Rewrite<'_> {
-    fn purpose(&self) -> Purpose {
-        match self.goal {
-            Goal { subjects: Some(_), .. } => Purpose::Erasure,
-            Goal { aged_rows: true, .. } => Purpose::Retention,
-            _ => Purpose::Compaction,
-        }
-    }
-
     pub async fn run(mut self, deadline: Deadline) -> Result<Step> {
         loop {
             let mut table = super::open(self.ctx, self.table).await?;
             match self.pass(&mut *table, deadline).await? {
                 Step::Done(()) => return self.tidy(table).await.map(Step::Done),
-                Step::Continue if deadline.passed() => return Ok(Step::Continue),
+                Step::Continue if deadline.passed() || self.ctx.tasks.are_out() => return Ok(Step::Continue),
                 Step::Continue => {}
             }
         }
-    }
-
-    fn layout(&self, table: &dyn Rewritable) -> Result<Option<Arc<Layout>>> {
-        // A table that cannot be rewritten is refused once there is something to rewrite.
-        let Some((compact, Ok(shape))) = self.goal.compact.as_ref().map(|compact| (compact, table.shape())) else {
-            return Ok(None);
-        };
-        let asked = Layout::of_policy(compact, &shape)?;
-        Ok(if asked.is_some() { asked } else { table.layout(&shape)? }.map(Arc::new))
     }
 
     fn review(&self, table: &dyn Rewritable, bytes: u64, of_bytes: u64) -> Result<Option<Approved>> {
@@ -140,13 +144,9 @@ impl Rewrite<'_> {
         }
     }
 
-    fn tools(&self, table: &dyn Rewritable) -> Result<Tools> {
-        let shape = Arc::new(table.shape()?);
-        let filter = match (&self.goal.subjects, self.goal.retention.as_ref().filter(|_| self.goal.aged_rows)) {
-            (Some(filter), _) => Some(filter(&shape)),
-            (None, question) => question.map(|question| aged_rows(table, &shape, question)).transpose()?,
-        };
-        Ok(Tools { shape, filter })
+    async fn check(&self, table: &dyn Rewritable, merges: bool) -> Result<()> {
+        table.check(self.ctx, self.table, self.goal.purpose()).await?;
+        if merges { table.check(self.ctx, self.table, Purpose::Compaction).await } else { Ok(()) }
     }
 
     async fn pass(&mut self, table: &mut dyn Rewritable, deadline: Deadline) -> Result<Step> {
@@ -156,11 +156,16 @@ impl Rewrite<'_> {
         // The retention's answer comes first, and the window's or the floor's last.
         let questions: Vec<_> =
             goal.retention.iter().chain(&window).chain(goal.floor.iter().flatten()).cloned().collect();
-        let inputs = table.inputs(ctx, &questions).await?.into_iter().map(Arc::new);
+        let inputs: Vec<_> = table.inputs(ctx, &questions).await?.into_iter().map(Arc::new).collect();
+        if let Some(approved) = &approved
+            && let Some(step) = Box::pin(self.take_up_answers(table, approved, &inputs, deadline)).await?
+        {
+            return Ok(step);
+        }
         // Where only its bounds say that a file is old, it is the probe for aged rows that finds out.
         let answer = |input: &Input| if goal.aged_rows { input.answers[0] } else { input.answers[0].trusting_bounds() };
         let (mut old, inputs): (Vec<_>, Vec<_>) =
-            inputs.partition(|input| goal.retention.is_some() && answer(input) == Dated::Old);
+            inputs.into_iter().partition(|input| goal.retention.is_some() && answer(input) == Dated::Old);
         self.progress.before.get_or_insert_with(|| stock_of(table, inputs.iter().map(|input| &**input)));
         let all_bytes: u64 = old.iter().chain(&inputs).map(|input| input.size).sum();
 
@@ -201,7 +206,7 @@ impl Rewrite<'_> {
         if self.probe(table, &masked, deadline).await? == Step::Continue {
             return Ok(Step::Continue);
         }
-        let (layout, compact) = (self.layout(table)?, goal.compact.clone().unwrap_or_default());
+        let (layout, compact) = (goal.layout(table)?, goal.compact.clone().unwrap_or_default());
         let budget = Budget::new(compact.target_size.map(|size| size.0).or(table.target_size()), layout.is_some());
         let packing = Packing {
             target: budget.target,
@@ -223,16 +228,14 @@ impl Rewrite<'_> {
             return Ok(Step::Done(()));
         }
 
-        table.check(ctx, self.table, self.purpose()).await?;
-        if groups.iter().any(|group| group.merges) {
-            table.check(ctx, self.table, Purpose::Compaction).await?;
-        }
+        let outlook = Outlook::of(goal, &groups);
+        self.check(table, outlook.merges).await?;
         if let Some((flaw, uri)) =
             groups.iter().flat_map(|group| &group.inputs).find_map(|input| input.flaw.zip(Some(&input.uri)))
         {
             return Err(Refusal::NotRewritable(format!("{flaw} ({uri})")).into());
         }
-        let tools = self.tools(table)?;
+        let tools = goal.tools(table)?;
         let Some(approved) = approved else {
             for inputs in groups.iter().map(|group| &group.inputs) {
                 inputs.iter().for_each(|input| ctx.review.record(&self.table.name, Act::Rewrite, &input.uri));
@@ -244,51 +247,36 @@ impl Rewrite<'_> {
             return Ok(Step::Done(()));
         };
 
-        let mut pieces = HashMap::<u64, usize>::new();
-        groups
-            .iter()
-            .filter(|group| group.merges)
-            .for_each(|group| *pieces.entry(group.inputs[0].partition as u64).or_default() += 1);
-        let merges_next = goal.compact.is_some() && pieces.is_empty();
+        approved.confirm(ctx).await?;
+        if self.hand_out_groups(table, &groups, budget.target, &outlook).await? {
+            return Ok(Step::Continue);
+        }
         let mut groups = VecDeque::from(groups);
-        while !groups.is_empty() {
-            let spool = table.carries_deletes().then(Arc::<Spool>::default);
-            approved.confirm(ctx).await?;
-            let job = |group: Group| {
-                let protection = self.protection_after(&group.inputs[0]);
-                let touched = group.inputs.iter().map(|input| self.touched(input)).collect();
-                let mut job =
-                    Job::new(ctx, table, tools.shape.clone(), group.inputs, tools.filter.clone(), budget.target);
-                (job.layout, job.protection) = (layout.clone().filter(|_| group.merges), protection);
-                (job.touched, job.merges, job.spool) = (touched, group.merges, spool.clone().filter(|_| group.merges));
-                job.sort_bytes = budget.sort_bytes;
-                compute(job.run())
-            };
-            let (done, error) = wave(&mut groups, budget.workers, deadline, job).await;
+        loop {
+            let jobs = tools.jobs(ctx, table, layout.clone(), budget);
+            let (done, error) = wave(&mut groups, budget.workers, deadline, jobs).await;
             if !done.is_empty() && !self.commit(table, &approved, &done).await? {
                 return Ok(Step::Continue);
             }
             error.map_or(Ok(()), Err)?;
-            let read = done.iter().filter(|_| !merges_next).flat_map(|done| &done.inputs);
-            self.progress.compacted_bytes += read.map(|input| input.size).sum::<u64>();
-            let partitions = done.iter().map(|done| done.inputs[0].partition as u64);
-            self.progress.merged.extend(partitions.filter(|partition| pieces.get(partition) == Some(&1)));
-            if deadline.passed() && !groups.is_empty() {
+            self.progress.note_landed(&outlook, &done);
+            if groups.is_empty() {
+                return Ok(self.progress.end_pass(&outlook));
+            }
+            if deadline.passed() {
                 return Ok(Step::Continue);
             }
+            approved.confirm(ctx).await?;
         }
-        self.progress.passes += 1;
-        let settled = (!merges_next && pieces.values().all(|pieces| *pieces == 1)) || self.progress.passes >= PASSES;
-        Ok(if settled { Step::Done(()) } else { Step::Continue })
     }
 }
 
 /// Runs as many groups as one commit takes. After an error no more are begun, and those under way are finished.
-async fn wave<F: Future<Output = Result<Replacement>>>(
+async fn wave(
     groups: &mut VecDeque<Group>,
     workers: usize,
     deadline: Deadline,
-    job: impl Fn(Group) -> F,
+    job: impl Fn(Group) -> Job,
 ) -> (Vec<Replacement>, Option<Error>) {
     let (mut running, mut done, mut error) = (stream::FuturesUnordered::new(), Vec::new(), None);
     let (mut files, mut bytes) = (0, 0);
@@ -300,7 +288,7 @@ async fn wave<F: Future<Output = Result<Replacement>>>(
         {
             files += group.inputs.len();
             bytes += group.bytes();
-            running.push(job(group));
+            running.push(compute(job(group).run()));
         }
         match running.next().await {
             Some(Ok(replacement)) => done.push(replacement),

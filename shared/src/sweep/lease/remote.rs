@@ -86,16 +86,21 @@ impl Holder {
 
     /// Writes for as long as the lease is ours. A write whose reply was lost has changed the ETag, but not the run.
     async fn write_if_ours(&self, run: Option<&str>, etag: &str) -> Result<Option<Renewal>> {
-        let mut etag = Some(etag.to_owned());
+        let (mut etag, mut looked) = (Some(etag.to_owned()), None);
         for _ in 0..RACES {
             if let Some(renewal) = self.write(run, etag.as_deref()).await? {
                 return Ok(Some(renewal));
             }
+            let now = (Instant::now(), clock::now());
             let (record, current) = self.read().await?;
             if record.run.as_ref() != Some(&self.run) {
                 return Ok(None);
             }
-            etag = current;
+            // The tasks of a run share its lease, and one of them has renewed it since we looked.
+            if let Some(sent) = looked.filter(|_| run.is_some() && current != etag) {
+                return Ok(current.map(|etag| Renewal { etag, sent }));
+            }
+            (etag, looked) = (current, Some(now));
         }
         Err(self.contended())
     }
@@ -118,7 +123,14 @@ impl Holder {
         while races < RACES {
             let (record, etag) = self.read().await?;
             // A function's next invocation goes on with the lease of its run.
-            let other = record.run.filter(|run| *run != self.run);
+            if let Some(etag) = etag.as_ref().filter(|_| record.run.as_ref() == Some(&self.run)) {
+                match self.write_if_ours(Some(&self.run), etag).await? {
+                    Some(lease) => return Ok(Attempt::Taken { lease, abandoned: false }),
+                    None => races += 1,
+                }
+                continue;
+            }
+            let other = record.run;
             let is_long_dead = clock::now().as_millisecond() - record.renewed.as_millisecond() > LONG_DEAD_MS;
             if let Some(run) = other.clone().filter(|_| !is_long_dead) {
                 let (first, since) = watched.get_or_insert_with(|| (etag.clone(), Instant::now()));

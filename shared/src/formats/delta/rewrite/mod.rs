@@ -6,7 +6,7 @@ mod rewind;
 pub(super) mod shape;
 mod stats;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -126,13 +126,24 @@ impl Rewritable for DeltaRewrite {
             Ok(())
         };
         self.table.for_each_live(ctx, &dates, true, &mut visit).await?;
-        if let Some(feature) = ["clustering", "liquid"].into_iter().find(|feature| self.table.protocol.has(feature)) {
-            self.clustering = self.table.domain(ctx, &format!("delta.{feature}")).await?["clusteringColumns"].take();
-        }
+        self.adopt(ctx, &[]).await?;
         self.adds = adds;
         self.dates = dates;
         // The log was read from its newest commit back.
         Ok(inputs.into_values().rev().collect())
+    }
+
+    async fn adopt(&mut self, ctx: &Context, _: &[Arc<Input>]) -> Result<()> {
+        if let Some(feature) = ["clustering", "liquid"].into_iter().find(|feature| self.table.protocol.has(feature)) {
+            self.clustering = self.table.domain(ctx, &format!("delta.{feature}")).await?["clusteringColumns"].take();
+        }
+        Ok(())
+    }
+
+    fn definition(&self) -> Result<String> {
+        let DeltaTable { protocol, metadata, .. } = &self.table;
+        let properties = BTreeMap::from_iter(metadata.properties());
+        Ok(format!("{:?}", (protocol, &metadata.id, &metadata.schema_string, &metadata.partition_columns, properties)))
     }
 
     async fn find_commit(&self, ctx: &Context, label: &str, time_ms: i64) -> Result<Search> {

@@ -60,7 +60,7 @@ impl<'a> Pile<'a> {
         deletes.sort_by(|a, b| lower(a).partial_cmp(&lower(b)).unwrap_or(Ordering::Equal));
         let tree = Node::of(&deletes);
         deletes.sort_by_key(|delete| Reverse(delete.entry.sequence));
-        let masks = MaskList::new(deletes.iter().filter_map(|delete| delete.mask.clone()).collect());
+        let masks = MaskList::from(Vec::from_iter(deletes.iter().filter_map(|delete| delete.mask.clone())));
         Self { newest_first: deletes, masks: Arc::new(masks), tree }
     }
 }

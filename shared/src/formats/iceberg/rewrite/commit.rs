@@ -35,7 +35,8 @@ impl IcebergRewrite {
         replacements: &[Replacement],
         label: Option<&str>,
     ) -> Result<Option<Origin>> {
-        let (undoes, start) = (purpose == Purpose::Undo, self.table.metadata.last_sequence_number);
+        let read_at = replacements.first().and_then(|replacement| replacement.read_at);
+        let (undoes, start) = (purpose == Purpose::Undo, read_at.unwrap_or(self.table.metadata.last_sequence_number));
         let mut snapshot = NewSnapshot::new(if purpose == Purpose::Compaction { "replace" } else { "overwrite" });
         snapshot.label = label.map(str::to_owned);
         // What an undo brings back is as old as it was, and every equality delete that is left may apply to it.

@@ -11,6 +11,7 @@ mod shape;
 mod sort_order;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
@@ -24,7 +25,7 @@ use crate::context::Context;
 use crate::dating::{Question, Reader};
 use crate::report::RewriteReport;
 use crate::rewrite::order::{mark, mark_in};
-use crate::rewrite::{Input, Layout, Mask, Purpose, Replacement, Rewound, Rewritable, Search, Shape};
+use crate::rewrite::{Input, Layout, Mask, Purpose, Replacement, Rewound, Rewritable, Search, Shape, Visited};
 use crate::storage::Location;
 use crate::sweep::drops::Origin;
 use crate::sweep::guard::Approved;
@@ -42,6 +43,8 @@ pub struct IcebergRewrite {
     listed: usize,
     /// For an undo: the hashed paths of the live files that it has been held against.
     examined: HashSet<u128>,
+    /// For a task: the deletes of its inputs.
+    adopted: HashSet<Arc<Mask>>,
 }
 
 impl IcebergRewrite {
@@ -50,7 +53,8 @@ impl IcebergRewrite {
     }
 
     pub(super) fn of(table: IcebergTable) -> Self {
-        Self { table, manifests: Manifests::default(), read: Inventory::default(), listed: 0, examined: HashSet::new() }
+        let (manifests, read, examined, adopted) = Default::default();
+        Self { table, manifests, read, listed: 0, examined, adopted }
     }
 
     /// That of a data file, unless that was brought in from a place where the table does not write.
@@ -127,6 +131,19 @@ impl Rewritable for IcebergRewrite {
         Ok(self.describe())
     }
 
+    async fn adopt(&mut self, _: &Context, inputs: &[Arc<Input>]) -> Result<()> {
+        self.adopted = Visited::all(inputs.iter().map(|input| &input.masks));
+        Ok(())
+    }
+
+    fn definition(&self) -> Result<String> {
+        Ok(format!("{} {} {}", self.table.uuid(), self.table.format_version(), self.table.schema()?.json))
+    }
+
+    fn sequence(&self) -> Option<i64> {
+        Some(self.table.metadata.last_sequence_number)
+    }
+
     async fn find_commit(&self, ctx: &Context, label: &str, time_ms: i64) -> Result<Search> {
         self.search(ctx, label, time_ms).await
     }
@@ -137,8 +154,8 @@ impl Rewritable for IcebergRewrite {
 
     fn shape(&self) -> Result<Shape> {
         let mut compared = BTreeSet::new();
-        for mask in self.read.delete_files().filter_map(|item| item.mask.as_deref()) {
-            if let Mask::Equality { ids, .. } = mask {
+        for mask in self.read.delete_files().filter_map(|item| item.mask.as_ref()).chain(&self.adopted) {
+            if let Mask::Equality { ids, .. } = &**mask {
                 compared.extend(ids);
             }
         }
