@@ -117,7 +117,7 @@ variable "mode" {
 }
 
 variable "max_concurrency" {
-  description = "Batches that the concurrent machine sweeps at once, and so the most Athena queries in flight."
+  description = "Batches, or tasks of large tables, that the concurrent machine runs at once, and so the most Athena queries in flight."
   type        = number
   default     = 5
 

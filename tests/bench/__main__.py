@@ -14,7 +14,7 @@ from pathlib import Path
 from testbed.paths import CACHE
 from testbed.wire import FIXTURE_KEY, REGION, SECRET_KEY, Json
 
-from . import beside_delta_rs, beside_spark, chart, deployed, sweeps
+from . import beside_delta_rs, beside_spark, chart, deployed, growth, sweeps
 from .stores import Disk, SlowS3
 
 PARTS = (
@@ -25,8 +25,10 @@ PARTS = (
     "rewrite",
     "rewrite-delta",
     "identifiers",
+    "growth",
     "list-tables",
     "machine",
+    "children",
     "functions",
 )
 
@@ -88,8 +90,10 @@ def main() -> None:
             "rewrite": lambda: beside_spark.rewrite(data, args.engines, args.shrink, args.repeats),
             "rewrite-delta": lambda: beside_delta_rs.rewrite(data, args.engines, args.shrink, args.repeats),
             "identifiers": lambda: beside_delta_rs.identifiers(data, args.shrink, args.repeats),
+            "growth": lambda: growth.growth(data, args.shrink),
             "list-tables": lambda: deployed.list_tables(stack(), args.shrink),
             "machine": lambda: deployed.machine(stack(), data, args.shrink),
+            "children": lambda: deployed.children(stack(), args.shrink),
             "functions": lambda: deployed.functions(stack(), data),
         }
         for part in sorted(args.parts, key=PARTS.index):

@@ -16,6 +16,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import pyarrow as pa
+
 from testbed.deployment import POLICY_URI, Deployment, deploy_with_boto3
 from testbed.emulator import Emulator
 from testbed.lambdas import Invocation
@@ -31,6 +33,7 @@ FUNCTIONS = sorted(path.stem for path in (REPOSITORY / "functions/src/bin").glob
 _MEMORY_MB = 2048
 _GLUE_PAGE = 100
 _COLD_STARTS = 5
+_S3_DELAY_SECONDS = 0.15
 
 
 @contextmanager
@@ -62,8 +65,8 @@ def _emptied(stack: Deployment) -> Emulator:
     return aws
 
 
-def _write_policy(aws: Emulator, rule: Json) -> None:
-    aws.s3.put(POLICY_URI, json.dumps({"version": 1, "catalog": {"type": "glue"}, "rules": [rule]}).encode())
+def _write_policy(aws: Emulator, rule: Json, **top: Json) -> None:
+    aws.s3.put(POLICY_URI, json.dumps({"version": 1, "catalog": {"type": "glue"}, "rules": [rule], **top}).encode())
 
 
 def _cold_call(aws: Emulator, function: str, event: Json) -> tuple[Invocation, float, float]:
@@ -142,3 +145,29 @@ def functions(stack: Deployment, folder: Path) -> Iterator[Json]:
             "first_response_ms": 1000 * statistics.median(seconds for _, seconds, _ in calls),
             "cpu_ms": 1000 * statistics.median(cpu for _, _, cpu in calls),
         }
+
+
+def children(stack: Deployment, shrink: int) -> Iterator[Json]:
+    """One table's compaction as 128 tasks, with every S3 request delayed, by one child at a time and by eight."""
+    states, partitions = stack.aws.client("stepfunctions"), 128 // shrink
+    model = states.describe_state_machine(stateMachineArn=stack.state_machine_arn)
+    for width in (1, 8):
+        aws = _emptied(stack)
+        aws.catalog.create_namespace("db")
+        rows = pa.table({"id": range(partitions), "part": range(partitions)})
+        table = aws.catalog.create_table("db.t", rows.schema, location=f"{emulated.LAKE}/t")
+        table.update_spec().add_identity("part").commit()
+        for _ in range(4):
+            table.append(rows)
+        _write_policy(aws, {"tables": ["db.t"], "compact": {}}, limits={"task_size": "1MB"})
+        definition = model["definition"].replace('"MaxConcurrency": 5,', f'"MaxConcurrency": {width},')
+        made = states.create_state_machine(name=f"width-{width}", roleArn=model["roleArn"], definition=definition)
+        aws.faults.before("s3:*", lambda _: time.sleep(_S3_DELAY_SECONDS), times=None)
+        start = time.perf_counter()
+        execution = Deployment(aws, made["stateMachineArn"], stack.state_uri).run()
+        seconds, scan = time.perf_counter() - start, table.refresh().scan()
+        found = (execution.status, len(list(scan.plan_files())), sorted(scan.to_arrow()["id"].to_pylist()))
+        if found != ("SUCCEEDED", partitions, sorted(4 * list(range(partitions)))):
+            raise WrongResult("the table was not compacted")
+        counts = {"transitions": execution.transitions, **emulated.requests_by_kind(aws)}
+        yield {"children": width, "tasks": execution.states.count("Run task"), "seconds": seconds} | counts

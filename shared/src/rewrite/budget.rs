@@ -36,6 +36,9 @@ impl Budget {
         let sort_bytes = (room / 4).clamp(LEAST_SORT_BYTES, SORT_BYTES);
         let overhead = JOB_OVERHEAD + if sorts { sort_bytes } else { 0 };
         let target = wanted.min((room.saturating_sub(overhead) / 2).max(16 * MB));
-        Self { target, workers: ((room / (2 * target + overhead)) as usize).clamp(1, cores()), sort_bytes }
+        let workers = (room / (2 * target + overhead)).clamp(1, cores() as u64);
+        // A sort may also have most of what is then left, and so spills less.
+        let spare = (room / workers).saturating_sub(JOB_OVERHEAD) / 8 * 7;
+        Self { target, workers: workers as usize, sort_bytes: sort_bytes.max(spare) }
     }
 }

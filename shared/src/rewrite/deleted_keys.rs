@@ -13,6 +13,7 @@ use crate::Result;
 
 /// A table that grows holds its old room and its new at once, so there are several small ones.
 const SHARDS: usize = 64;
+const NO_FILE: u32 = u32::MAX;
 
 /// A key's hash of 128 bits, in words that leave no padding in a table.
 type Digest = [u32; 4];
@@ -37,6 +38,8 @@ pub struct Keys {
     sequences: Vec<i64>,
     /// For each key, the latest of the files that delete it.
     shards: Vec<HashMap<Digest, u32, RandomState>>,
+    /// Whether it has the keys of all the rows that will be looked up, and so takes no others.
+    is_closed: bool,
 }
 
 fn for_each_key(
@@ -61,7 +64,15 @@ fn for_each_key(
 
 impl Keys {
     pub fn new(paths: Vec<Vec<usize>>, share: Share) -> Self {
-        Self { share, paths, sequences: Vec::new(), shards: vec![HashMap::default(); SHARDS] }
+        Self { share, paths, sequences: Vec::new(), shards: vec![HashMap::default(); SHARDS], is_closed: false }
+    }
+
+    /// Notes the keys of rows that will be looked up. If it is called, then for all of them, before any file is read.
+    pub fn note_rows(&mut self, columns: &[ArrayRef]) -> Result<()> {
+        self.is_closed = true;
+        for_each_key(columns, &self.paths, self.share, |_, key| {
+            self.shards[key[0] as usize % SHARDS].insert(key, NO_FILE);
+        })
     }
 
     pub async fn read(&mut self, reading: &Reading, file: Input, sequence: i64) -> Result<()> {
@@ -73,8 +84,9 @@ impl Keys {
         self.sequences.push(sequence);
         while let Some(columns) = file.next().await? {
             for_each_key(&columns, &self.paths, self.share, |_, key| {
-                let latest = self.shards[key[0] as usize % SHARDS].entry(key).or_insert(own);
-                if self.sequences[*latest as usize] < sequence {
+                let shard = &mut self.shards[key[0] as usize % SHARDS];
+                let latest = if self.is_closed { shard.get_mut(&key) } else { Some(shard.entry(key).or_insert(own)) };
+                if let Some(latest) = latest.filter(|file| self.sequences.get(**file as usize) < Some(&sequence)) {
                     *latest = own;
                 }
             })?;
@@ -86,7 +98,7 @@ impl Keys {
     pub fn for_each_deleted(&self, columns: &[ArrayRef], since: i64, mut visit: impl FnMut(usize)) -> Result<()> {
         for_each_key(columns, &self.paths, self.share, |row, key| {
             let latest = self.shards[key[0] as usize % SHARDS].get(&key);
-            if latest.is_some_and(|file| self.sequences[*file as usize] >= since) {
+            if latest.is_some_and(|file| self.sequences.get(*file as usize) >= Some(&since)) {
                 visit(row);
             }
         })

@@ -3,18 +3,21 @@
 use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
 
 const ZSTD_LEVEL: i32 = 3;
+const ROW_GROUP_BYTES: usize = 64 << 20;
+/// A lookup skips whole row groups, and along a curve it takes many of them for each to be narrow in every column.
+const CURVE_ROW_GROUP_BYTES: usize = 6 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Encoding {
     pub codec: Compression,
-    pub row_group_bytes: usize,
+    pub row_group_bytes: Option<usize>,
     /// Columns by their path, each with its share of false positives.
     pub bloom_filters: Vec<(Vec<String>, f64)>,
 }
 
 impl Default for Encoding {
     fn default() -> Self {
-        Self { codec: codec(None, None), row_group_bytes: 64 << 20, bloom_filters: Vec::new() }
+        Self { codec: codec(None, None), row_group_bytes: None, bloom_filters: Vec::new() }
     }
 }
 
@@ -40,6 +43,14 @@ pub fn codec(name: Option<&str>, level: Option<&str>) -> Compression {
 }
 
 impl Encoding {
+    pub(super) fn for_a_curve(self) -> Self {
+        Self { row_group_bytes: self.row_group_bytes.or(Some(CURVE_ROW_GROUP_BYTES)), ..self }
+    }
+
+    pub(super) fn row_group_bytes(&self) -> usize {
+        self.row_group_bytes.unwrap_or(ROW_GROUP_BYTES)
+    }
+
     pub(super) fn extension(&self) -> &'static str {
         match self.codec {
             Compression::ZSTD(_) => "zstd.parquet",

@@ -121,12 +121,14 @@ impl Job {
         let (rows, bytes) =
             self.inputs.iter().fold((0, 0), |(rows, bytes), own| (rows + own.rows.unwrap_or(0), bytes + own.size));
         let mark = self.layout.as_ref().map(|layout| format!("o{:08x}-", layout.mark())).unwrap_or_default();
+        let encoding = self.reading.shape.encoding.clone();
+        let is_curve = self.layout.as_ref().is_some_and(|layout| matches!(layout.order, Order::Curve(_)));
         Destination {
             storage: self.reading.storage.clone(),
             fields: fields.into(),
             stem: format!("{folder}/lakesweep-{mark}"),
             target: self.target,
-            encoding: self.reading.shape.encoding.clone(),
+            encoding: if is_curve { encoding.for_a_curve() } else { encoding },
             protection: self.protection.clone(),
             rows_per_file: rows / (bytes / self.target).max(1),
             has_page_index: true,
@@ -179,7 +181,8 @@ impl Job {
         });
         let order = self.layout.as_ref().map(|layout| &layout.order);
         let curve = if let Some(Order::Curve(paths)) = order { Some(self.curve(paths).await?) } else { None };
-        let mut sorters = Sorters::new(self.sort_bytes.min(16 * self.target) as usize);
+        let rows = self.inputs.iter().filter_map(|input| input.rows).fold(0, u64::saturating_add);
+        let mut sorters = Sorters { room: self.sort_bytes.min(16 * self.target) as usize, rows, all: Vec::new() };
 
         let (mut feed, mut kept_rows, mut deleted_rows) = (self.feed(inputs), 0, 0);
         loop {
@@ -264,18 +267,15 @@ impl Extent {
 /// Early dates of different calendars cannot share a file, so they are sorted apart.
 struct Sorters {
     room: usize,
+    rows: u64,
     all: Vec<(Option<Calendar>, Sorter)>,
 }
 
 impl Sorters {
-    fn new(room: usize) -> Self {
-        Self { room, all: Vec::new() }
-    }
-
     fn of(&mut self, calendar: Option<Calendar>) -> &mut Sorter {
         let fits = |(own, _): &(Option<Calendar>, _)| calendar.is_none() || own.is_none() || *own == calendar;
         let position = self.all.iter().position(fits).unwrap_or_else(|| {
-            self.all.push((None, Sorter::new(self.room)));
+            self.all.push((None, Sorter::new(self.room, self.rows)));
             self.all.len() - 1
         });
         let (own, sorter) = &mut self.all[position];

@@ -1,7 +1,7 @@
 //! What hides rows of a data file: deletion vectors, position deletes and equality deletes.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
@@ -119,17 +119,20 @@ fn key_paths(shape: &Shape, ids: &[i64]) -> Result<Vec<Vec<usize>>> {
         .ok_or_else(|| Refusal::NotRewritable("an equality delete on a column that the table no longer has".into()))?)
 }
 
+/// For each set of columns that a file's equality deletes compare, the sequence number from which they apply to it.
+fn compared(input: &Input) -> BTreeMap<Vec<i64>, i64> {
+    let mut since = BTreeMap::new();
+    for mask in input.masks.oldest() {
+        let Mask::Equality { ids, sequence, .. } = &**mask else { continue };
+        since.entry(ids.clone()).and_modify(|first| *first = *sequence.min(first)).or_insert(*sequence);
+    }
+    since
+}
+
 /// The columns that a file's masks look at.
 pub fn columns_for(shape: &Shape, input: &Input) -> Result<Vec<usize>> {
-    let (mut columns, mut seen) = (Vec::new(), HashSet::new());
-    for mask in input.masks.oldest() {
-        if let Mask::Equality { ids, .. } = &**mask
-            && seen.insert(ids)
-        {
-            columns.extend(key_paths(shape, ids)?.iter().map(|path| path[0]));
-        }
-    }
-    Ok(columns)
+    let paths = compared(input).into_keys().map(|ids| key_paths(shape, &ids)).collect::<Result<Vec<_>>>()?;
+    Ok(paths.iter().flatten().map(|path| path[0]).collect())
 }
 
 /// Delete files that several data files share are read once.
@@ -147,14 +150,25 @@ pub struct Loaded {
 #[derive(Default)]
 pub struct Sieve {
     positions: RoaringTreemap,
-    /// For each set of compared columns, the sequence number from which deletes apply to the file.
     since: BTreeMap<Vec<i64>, i64>,
 }
 
 impl Loaded {
     /// Its sieves know only this share of the deleted keys.
-    pub(super) fn of_share(share: Share) -> Self {
-        Self { share, ..Self::default() }
+    pub(super) fn of_share(share: Share, partition: u128) -> Self {
+        Self { share, partition, ..Self::default() }
+    }
+
+    fn keys(&mut self, shape: &Shape, ids: &[i64]) -> Result<&mut Keys> {
+        Ok(match self.keys.entry(ids.to_vec()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(Keys::new(key_paths(shape, ids)?, self.share)),
+        })
+    }
+
+    /// [`Keys::note_rows`] for each set of columns that the masks of `input` compare.
+    pub(super) fn note_rows(&mut self, shape: &Shape, input: &Input, columns: &[ArrayRef]) -> Result<()> {
+        compared(input).into_keys().try_for_each(|ids| self.keys(shape, &ids)?.note_rows(columns))
     }
 
     /// The rows of the data file `uri` that vectors and position deletes among `masks` hide.
@@ -194,21 +208,12 @@ impl Loaded {
             (self.keys, self.key_files) = Default::default();
         }
         let positions = self.positions(&reading.storage, &input.uri, &input.masks.listed).await?;
-        let mut since = BTreeMap::new();
-        for mask in input.masks.oldest() {
-            let Mask::Equality { ids, sequence, .. } = &**mask else { continue };
-            since.entry(ids.clone()).and_modify(|first| *first = *sequence.min(first)).or_insert(*sequence);
-        }
         for mask in self.key_files.visit(&input.masks) {
             let Mask::Equality { uri, size, rows, ids, sequence } = &*mask else { continue };
-            let keys = match self.keys.entry(ids.clone()) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(Keys::new(key_paths(&reading.shape, ids)?, self.share)),
-            };
             let file = Input { uri: uri.clone(), size: *size, rows: Some(*rows), ..Input::default() };
-            keys.read(reading, file, *sequence).await?;
+            self.keys(&reading.shape, ids)?.read(reading, file, *sequence).await?;
         }
-        Ok(Sieve { positions, since })
+        Ok(Sieve { positions, since: compared(input) })
     }
 }
 

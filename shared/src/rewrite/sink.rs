@@ -148,10 +148,10 @@ impl Sink {
             size + step as f64 / 2.0 >= (to_come / files).max(LEAST * target)
         };
         // The size of rows that are still being encoded is only a guess.
-        if is_due || writer.pending_bytes() >= self.to.encoding.row_group_bytes.min(LARGEST_ROW_GROUP) {
+        if is_due || writer.pending_bytes() >= self.to.encoding.row_group_bytes().min(LARGEST_ROW_GROUP) {
             writer.end_row_group().map_err(failed)?;
         }
-        file.append(writer.take()).await?;
+        writer.drain_into(file).await?;
         if is_due && writer.finished_bytes() as f64 >= LEAST * target { self.close().await } else { Ok(()) }
     }
 
@@ -159,7 +159,7 @@ impl Sink {
         let Some(Open { uri, mut writer, mut file, floats }) = self.open.take() else { return Ok(()) };
         let footer =
             writer.finish(self.calendar.iter().flat_map(Calendar::footer_entries).collect()).map_err(failed)?;
-        file.append(writer.take()).await?;
+        writer.drain_into(&mut file).await?;
         file.finish().await?;
         let mut leaves = leaves(&self.to.fields, &footer, &floats);
         // A table's statistics are read in today's calendar, whatever the footer says.

@@ -17,9 +17,9 @@ use arrow_select::take::take_arrays;
 use super::failed;
 use crate::{Error, Result};
 
-const BATCH_ROWS: usize = 8192;
+const BATCH_ROWS: usize = 32_768;
 /// Each run holds one batch in memory while they are merged.
-const BATCH_BYTES: usize = 1 << 20;
+const BATCH_BYTES: usize = 2 << 20;
 /// One of zstd's fastest. A function has little room on disk.
 const SPILL_LEVEL: i32 = -7;
 
@@ -76,6 +76,7 @@ fn in_order(all_keys: &[&BinaryArray]) -> Vec<Entry> {
 
 pub struct Sorter {
     room: usize,
+    expected_rows: u64,
     batches: Vec<Keyed>,
     bytes: usize,
     runs: Vec<Run>,
@@ -84,9 +85,17 @@ pub struct Sorter {
 }
 
 impl Sorter {
-    /// It keeps about `room` bytes of rows in memory.
-    pub fn new(room: usize) -> Self {
-        Self { room, batches: Vec::new(), bytes: 0, runs: Vec::new(), rows_per_batch: BATCH_ROWS, rows: 0 }
+    /// It keeps about `room` bytes of rows in memory. If it gets the `expected_rows`, it spills no more than it must.
+    pub fn new(room: usize, expected_rows: u64) -> Self {
+        Self {
+            room,
+            expected_rows,
+            batches: Vec::new(),
+            bytes: 0,
+            runs: Vec::new(),
+            rows_per_batch: BATCH_ROWS,
+            rows: 0,
+        }
     }
 
     pub fn add(&mut self, mut columns: Vec<ArrayRef>, keys: BinaryArray) -> Result<()> {
@@ -100,12 +109,16 @@ impl Sorter {
         let mut columns = take_arrays(&columns, &order, None).map_err(failed)?;
         columns.iter_mut().for_each(|column| column.shrink_to_fit());
         let bytes: usize = columns.iter().map(|column| column.get_array_memory_size()).sum();
-        // Little room means small files, and a file can end only between batches.
-        let batch_bytes = BATCH_BYTES.min(self.room / 128);
-        self.rows_per_batch = self.rows_per_batch.min((batch_bytes / bytes.div_ceil(rows)).max(1));
-        (self.bytes, self.rows) = (self.bytes + bytes + rows * size_of::<Entry>(), self.rows + rows as u64);
+        let held = bytes + rows * size_of::<Entry>();
+        (self.bytes, self.rows) = (self.bytes + held, self.rows + rows as u64);
         self.batches.push(columns);
-        if self.bytes > self.room { self.spill() } else { Ok(()) }
+        let to_come = (self.expected_rows.saturating_sub(self.rows) as usize).saturating_mul(held / rows);
+        // Little room means small files, and a file can end only between batches.
+        let runs = self.runs.len() + to_come / self.room.max(1);
+        let batch_bytes = BATCH_BYTES.min(self.room / (4 * runs).max(128));
+        self.rows_per_batch = self.rows_per_batch.min((batch_bytes / bytes.div_ceil(rows)).max(1));
+        let rest_would_fit = to_come < self.room / 16 * 15 && self.bytes + to_come > self.room;
+        if self.bytes > self.room || rest_would_fit { self.spill() } else { Ok(()) }
     }
 
     /// The rows that are in memory, in order.
@@ -219,7 +232,7 @@ mod tests {
     fn rows_come_out_in_order_however_little_room_there_is() {
         let mut dice = fastrand::Rng::with_seed(1);
         for (room, prefix) in [(1, 0), (20_000, 20), (usize::MAX, 0), (usize::MAX, 20)] {
-            let (mut sorter, mut all) = (Sorter::new(room), Vec::new());
+            let (mut sorter, mut all) = (Sorter::new(room, 12_000), Vec::new());
             for _ in 0..40 {
                 let numbers: Vec<i64> = (0..dice.usize(..600)).map(|_| dice.i64(0..5000)).collect();
                 let keys = numbers.iter().map(|number| [vec![7; prefix], number.to_be_bytes().to_vec()].concat());

@@ -45,7 +45,7 @@ impl Touched {
 
 /// The sizes of the row groups that may be copied into files of `target` bytes.
 pub fn sizes(encoding: &Encoding, target: u64, merges: bool) -> Range<u64> {
-    let wanted = encoding.row_group_bytes as u64;
+    let wanted = encoding.row_group_bytes() as u64;
     if merges {
         LARGE_ROW_GROUP.min(wanted / 2)..largest_fetch().min(wanted * 5 / 2).min(target)
     } else {

@@ -16,6 +16,7 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::verbatim::Fetched;
 use super::{Cells, UUID, VARIANT, field_id};
+use crate::storage::NewFile;
 
 /// Fewer rows say too little about how often a column's values repeat.
 const TELLING_ROWS: usize = 4096;
@@ -145,9 +146,9 @@ impl Writer {
         group.close().map(drop)
     }
 
-    /// The bytes that have been written since the last call.
-    pub fn take(&mut self) -> Vec<u8> {
-        std::mem::take(self.file.inner_mut())
+    /// Moves on what has been written since the last call. The room is kept, since fresh memory is slow to come by.
+    pub async fn drain_into(&mut self, file: &mut NewFile) -> crate::Result<()> {
+        file.append(self.file.inner_mut()).await.map(|()| self.file.inner_mut().clear())
     }
 
     pub fn finish(&mut self, notes: Vec<KeyValue>) -> Result<ParquetMetaData> {

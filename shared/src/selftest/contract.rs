@@ -101,7 +101,7 @@ impl Contract<'_> {
     async fn uploads_in_parts(&self) -> Result<()> {
         let (at, body) = (self.root.join("large"), BODY.repeat(MORE_THAN_A_PART / BODY.len()));
         let mut file = NewFile::new(self.storage.clone(), at.clone(), Protection::default());
-        file.append(body.clone()).await?;
+        file.append(&body).await?;
         file.finish().await?;
         require(self.storage.read(&at).await? == body, "a file that was uploaded in parts reads otherwise")
     }

@@ -94,7 +94,11 @@ struct Growing(Draft, Location);
 #[async_trait]
 impl Upload for Growing {
     async fn add(&mut self, part: Bytes) -> Result<()> {
-        self.0.file.write_all(&part).map_err(|error| Error::request(format!("write {}", self.1), error))
+        self.0.file.write_all(&part).map_err(|error| Error::request(format!("write {}", self.1), error))?;
+        // The disk then starts on it at once, and little is left to wait for at the end.
+        #[cfg(target_os = "linux")]
+        rustix::fs::fadvise(&self.0.file, 0, None, rustix::fs::Advice::DontNeed).ok();
+        Ok(())
     }
 
     async fn finish(self: Box<Self>) -> Result<()> {

@@ -32,24 +32,20 @@ impl NewFile {
         Self { storage, at, protection, waiting: Vec::new(), upload: None }
     }
 
-    pub async fn append(&mut self, mut bytes: Vec<u8>) -> Result<()> {
-        if self.waiting.is_empty() {
-            self.waiting = bytes;
-        } else {
-            self.waiting.append(&mut bytes);
-        }
-        if self.waiting.len() < PART_BYTES {
-            return Ok(());
-        }
-        if self.upload.is_none() {
-            self.upload = self.storage.begin_upload(&self.at, &self.protection).await?;
-        }
-        if let Some(upload) = &mut self.upload {
-            let mut rest = Bytes::from(std::mem::take(&mut self.waiting));
-            while rest.len() >= PART_BYTES {
-                upload.add(rest.split_to(PART_BYTES)).await?;
+    pub async fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        for piece in bytes.chunks(PART_BYTES / 8) {
+            self.waiting.extend_from_slice(piece);
+            if self.waiting.len() < PART_BYTES {
+                continue;
             }
-            self.waiting = rest.to_vec();
+            if self.upload.is_none() {
+                self.upload = self.storage.begin_upload(&self.at, &self.protection).await?;
+            }
+            if let Some(upload) = &mut self.upload {
+                let mut next = Vec::with_capacity(PART_BYTES + PART_BYTES / 8);
+                next.extend(self.waiting.drain(PART_BYTES..));
+                upload.add(std::mem::replace(&mut self.waiting, next).into()).await?;
+            }
         }
         Ok(())
     }

@@ -131,7 +131,7 @@ fn encoding(table: &IcebergTable) -> Encoding {
     let row_group_bytes = setting("row-group-size-bytes").and_then(|bytes| bytes.trim().parse().ok());
     Encoding {
         codec: codec(setting("compression-codec").as_deref(), setting("compression-level").as_deref()),
-        row_group_bytes: row_group_bytes.unwrap_or(Encoding::default().row_group_bytes),
+        row_group_bytes,
         bloom_filters: table.metadata.properties.keys().filter_map(bloom_filter).collect(),
     }
 }
