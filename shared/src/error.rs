@@ -1,28 +1,54 @@
 //! Errors, sorted by what the caller should do about them.
 
 use std::fmt::Display;
+use std::io;
 
 use parquet::errors::ParquetError;
 
 use crate::sweep::refusal::Refusal;
 
-/// How S3, Glue and the operating system begin their answer.
-const LASTING_CAUSES: [&str; 14] = [
-    "AccessDenied",
-    "AccountProblem",
-    "AllAccessDisabled",
-    "AuthorizationHeaderMalformed",
-    "EntityNotFoundException",
-    "IllegalLocationConstraintException",
-    "InvalidBucketName",
-    "InvalidInputException",
-    "InvalidObjectState",
-    "KMS.DisabledException",
-    "KMS.NotFoundException",
-    "NoSuchBucket",
-    "PermanentRedirect",
-    "Permission denied",
-];
+/// What a failed request means. The backend that sent it says which, so that nothing is decided by a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// We lack the right or the key, or the bucket is in another region.
+    Denied,
+    /// The object is in a storage class that needs a restore.
+    Offline,
+    /// What was asked for does not exist, or cannot.
+    Absent,
+    /// The request held only if something was unchanged.
+    Changed,
+    /// The service asks for a pause.
+    Busy,
+    Other,
+}
+
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{said}")]
+pub struct Cause {
+    pub kind: Failure,
+    pub said: String,
+}
+
+impl From<String> for Cause {
+    fn from(said: String) -> Self {
+        Self { kind: Failure::Other, said }
+    }
+}
+
+impl From<&str> for Cause {
+    fn from(said: &str) -> Self {
+        said.to_owned().into()
+    }
+}
+
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Self {
+        let kind = if error.kind() == io::ErrorKind::PermissionDenied { Failure::Denied } else { Failure::Other };
+        Self { kind, said: error.to_string() }
+    }
+}
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -41,7 +67,7 @@ pub enum Error {
     Refused(#[from] Refusal),
     /// A request failed. The same request may work later.
     #[error("could not {action}: {cause}")]
-    Request { action: String, cause: String },
+    Request { action: String, cause: Cause },
     /// A file that we depend on is absent or makes no sense.
     #[error("cannot read {file}: {cause}")]
     Unreadable { file: String, cause: String },
@@ -57,8 +83,8 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn request(action: impl Display, cause: impl Display) -> Self {
-        Self::Request { action: action.to_string(), cause: cause.to_string() }
+    pub fn request(action: impl Display, cause: impl Into<Cause>) -> Self {
+        Self::Request { action: action.to_string(), cause: cause.into() }
     }
 
     pub fn unreadable(file: impl Display, cause: impl Display) -> Self {
@@ -78,20 +104,18 @@ impl Error {
     /// Whether the same read is sure to fail again until somebody changes the table, its bucket or our rights.
     pub fn is_lasting(&self) -> bool {
         match self {
-            Self::Request { cause, .. } => LASTING_CAUSES.iter().any(|known| cause.starts_with(known)),
+            Self::Request { cause, .. } => matches!(cause.kind, Failure::Denied | Failure::Offline | Failure::Absent),
             Self::Unreadable { .. } | Self::Refused(_) | Self::Failed(_) => true,
             _ => false,
         }
     }
 
-    /// Whether the request failed because we lack the right, or the bucket is in another region.
     pub fn is_denied(&self) -> bool {
-        matches!(self, Self::Request { cause, .. } if self.is_lasting() && !cause.starts_with("NoSuchBucket"))
+        matches!(self, Self::Request { cause, .. } if cause.kind == Failure::Denied)
     }
 
-    /// Whether an object could not be read because it is in an offline storage class.
     pub fn is_offline(&self) -> bool {
-        self.to_string().contains("InvalidObjectState")
+        matches!(self, Self::Request { cause, .. } if cause.kind == Failure::Offline)
     }
 
     /// The name that the state machines match in `Retry` and `Catch`.

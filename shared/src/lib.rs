@@ -26,4 +26,4 @@ pub mod undo;
 pub mod veil;
 pub mod workers;
 
-pub use error::{Error, Result};
+pub use error::{Cause, Error, Failure, Result};

@@ -31,7 +31,7 @@ impl Pool {
         let (answer, answered) = oneshot::channel();
         let job = move || drop(answer.send(catch_unwind(AssertUnwindSafe(work))));
         self.0.send(Box::new(job)).ok();
-        match answered.await.map_err(|error| Error::request("reach a worker thread", error))? {
+        match answered.await.map_err(|error| Error::request("reach a worker thread", error.to_string()))? {
             Ok(result) => Ok(result),
             // A library may panic on a damaged file. That fails its table, as the panic of any task does.
             Err(panic) => Ok(tokio::spawn(async { resume_unwind(panic) }).await?),

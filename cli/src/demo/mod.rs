@@ -21,8 +21,9 @@ pub async fn run(dir: Option<PathBuf>) -> Result<Answer> {
     let fresh = || std::env::temp_dir().join(format!("lakesweep-demo-{}", &clock::new_id().to_string()[..8]));
     let dir = prepare(&dir.unwrap_or_else(fresh))?;
     let (file, warehouse) = (dir.join(DEFAULT_POLICY), dir.join("lake"));
-    let list =
-        lake::build(&warehouse, clock::now()).await.map_err(|error| Error::request("build the demo lake", error))?;
+    let list = lake::build(&warehouse, clock::now())
+        .await
+        .map_err(|error| Error::request("build the demo lake", error.to_string()))?;
     std::fs::write(&file, include_str!("policy.yaml")).map_err(|error| Error::request("write the policy", error))?;
 
     let policy = commands::policy(&file.display().to_string()).await?;

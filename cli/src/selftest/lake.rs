@@ -34,7 +34,7 @@ pub struct Lake {
 }
 
 fn unbuilt(error: impl std::fmt::Display) -> Error {
-    Error::request("write a scratch table", error)
+    Error::request("write a scratch table", error.to_string())
 }
 
 /// For a run that sees the scratch tables and no other.
@@ -83,7 +83,8 @@ impl Lake {
                 (of_databases, Err(Error::Failed(format!("the database `{database}` does not exist"))))
             }
             Ok(inventory) => {
-                let unlisted = |(_, cause): &(_, String)| Err(Error::request(format!("list `{database}`"), cause));
+                let unlisted =
+                    |(_, cause): &(_, String)| Err(Error::request(format!("list `{database}`"), cause.as_str()));
                 (of_tables, inventory.unreadable.first().map_or(Ok(()), unlisted))
             }
         };

@@ -72,7 +72,7 @@ impl Athena {
 fn classify<E: ProvideErrorMetadata + std::error::Error>(error: &E, action: &str) -> Error {
     let message = format!("Athena did not {action}: {}", describe(error));
     match error.code() {
-        Some("TooManyRequestsException" | "ThrottlingException") => Error::Throttled(describe(error)),
+        Some("TooManyRequestsException" | "ThrottlingException") => Error::Throttled(describe(error).said),
         // The query may be running, so the table must not be given up yet.
         None | Some("InternalServerException" | "InternalFailure" | "ServiceUnavailable") => Error::RetryLater(message),
         Some(_) => Error::Failed(message),

@@ -15,6 +15,7 @@ use tokio::sync::OnceCell;
 
 pub use self::account::config_for;
 pub use self::meter::{Meter, take_requests};
+use crate::{Cause, Failure};
 
 static CONFIG: OnceCell<SdkConfig> = OnceCell::const_new();
 
@@ -42,13 +43,24 @@ async fn load() -> SdkConfig {
     loader.load().await
 }
 
+/// What a service has answered.
+pub fn answered(code: &str, message: Option<&str>) -> Cause {
+    let kind = match code {
+        "AccessDenied" | "AccessDeniedException" | "AccountProblem" | "AllAccessDisabled" => Failure::Denied,
+        "AuthorizationHeaderMalformed" | "IllegalLocationConstraintException" | "PermanentRedirect" => Failure::Denied,
+        "InvalidBucketName" | "KMS.DisabledException" | "KMS.NotFoundException" => Failure::Denied,
+        "InvalidObjectState" => Failure::Offline,
+        "EntityNotFoundException" | "InvalidInputException" | "NoSuchBucket" => Failure::Absent,
+        "PreconditionFailed" => Failure::Changed,
+        "InternalError" | "SlowDown" => Failure::Busy,
+        _ => Failure::Other,
+    };
+    Cause { kind, said: message.map_or_else(|| code.to_owned(), |message| format!("{code}: {message}")) }
+}
+
 /// The service's code and message, or the chain of causes when no service answered.
-pub fn describe<E: ProvideErrorMetadata + StdError>(error: &E) -> String {
-    match (error.code(), error.message()) {
-        (Some(code), Some(message)) => format!("{code}: {message}"),
-        (Some(code), None) => code.to_owned(),
-        (None, _) => causes(error),
-    }
+pub fn describe<E: ProvideErrorMetadata + StdError>(error: &E) -> Cause {
+    error.code().map_or_else(|| causes(error).into(), |code| answered(code, error.message()))
 }
 
 /// An error with all that lies behind it.

@@ -21,7 +21,7 @@ use crate::aws::{Meter, describe};
 use crate::report::Request;
 use crate::storage::Location;
 use crate::sweep::refusal::Refusal;
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 const PARALLEL_DATABASES: usize = 8;
 const PARTITIONS_PER_DELETE: usize = 25;
@@ -63,7 +63,7 @@ impl Glue {
                 Ok(page) => tables.extend(page.table_list().iter().map(|table| glue_table::describe(&database, table))),
                 // It has been dropped since the databases were listed, and its tables with it.
                 Err(error) if error.code() == Some("EntityNotFoundException") => return (database, Ok(Vec::new())),
-                Err(error) => return (database, Err(describe(&error))),
+                Err(error) => return (database, Err(describe(&error).said)),
             }
         }
         tables.retain(|table: &Table| table.entry.as_ref().is_some_and(|entry| self.sight.has_table(&entry.table)));
@@ -112,10 +112,10 @@ impl Catalog for Glue {
         if glue_table::parameter(&definition, METADATA_LOCATION) != Some(from) {
             return Ok(Swap::Rejected);
         }
-        let failed = |cause: String| Error::request("commit to Glue (glue:UpdateTable)", cause);
+        let failed = |cause: Cause| Error::request("commit to Glue (glue:UpdateTable)", cause);
         // Without a version, the update could undo a commit made since the read above.
         let version = definition.version_id.clone().ok_or_else(|| failed("the table has no VersionId".into()))?;
-        let input = glue_table::pointing_at(definition, from, to).map_err(|error| failed(error.to_string()))?;
+        let input = glue_table::pointing_at(definition, from, to).map_err(|error| failed(error.to_string().into()))?;
         let update = self.client.update_table().database_name(&entry.database).table_input(input);
         // A retry by the SDK would turn our own success into a conflict.
         let once = aws_sdk_glue::Config::builder().retry_config(RetryConfig::disabled());
@@ -133,7 +133,7 @@ impl Catalog for Glue {
                 | "ValidationException"
                 | "ResourceNumberLimitExceededException",
             ) => Err(failed(describe(&error))),
-            _ => Ok(Swap::Unknown(describe(&error))),
+            _ => Ok(Swap::Unknown(describe(&error).said)),
         }
     }
 
@@ -176,8 +176,8 @@ impl Catalog for Glue {
     }
 
     async fn put_view(&self, entry: &Entry, view: &ViewDefinition, existing: Option<&ExistingView>) -> Result<()> {
-        let failed = |cause: String| Error::request(format!("write the view {} to Glue", entry.table), cause);
-        let input = view.as_input(&entry.table).map_err(|error| failed(error.to_string()))?;
+        let failed = |cause: Cause| Error::request(format!("write the view {} to Glue", entry.table), cause);
+        let input = view.as_input(&entry.table).map_err(|error| failed(error.to_string().into()))?;
         let Some(existing) = existing else {
             let request = self.client.create_table().database_name(&entry.database).table_input(input);
             return request.send().await.map(drop).map_err(|error| failed(describe(&error)));
@@ -219,17 +219,18 @@ impl Catalog for Glue {
     }
 
     async fn create_partitions(&self, entry: &Entry, partitions: &[PartitionDefinition]) -> Result<()> {
-        let failed = |cause: String| Error::request("create partitions (glue:BatchCreatePartition)", cause);
+        let failed = |cause: Cause| Error::request("create partitions (glue:BatchCreatePartition)", cause);
         let table = self.storage_of(entry).await?;
         for batch in partitions.chunks(PARTITIONS_PER_CREATE) {
             let inputs =
                 batch.iter().map(|saved| glue_partition::as_input(saved.clone(), &table)).collect::<Result<_, _>>();
             let request = self.client.batch_create_partition().database_name(&entry.database).table_name(&entry.table);
-            let request = request.set_partition_input_list(Some(inputs.map_err(|error| failed(error.to_string()))?));
+            let request =
+                request.set_partition_input_list(Some(inputs.map_err(|error| failed(error.to_string().into()))?));
             for error in request.send().await.map_err(|error| failed(describe(&error)))?.errors() {
                 let code = error.error_detail().and_then(|detail| detail.error_code()).unwrap_or("Error");
                 if code != "AlreadyExistsException" {
-                    return Err(failed(format!("[{}] ({code})", error.partition_values().join(", "))));
+                    return Err(failed(format!("[{}] ({code})", error.partition_values().join(", ")).into()));
                 }
             }
         }
@@ -237,13 +238,13 @@ impl Catalog for Glue {
     }
 
     async fn drop_partitions(&self, entry: &Entry, partitions: &[Partition]) -> Result<Vec<String>> {
-        let failed = |cause: String| Error::request("remove partitions (glue:BatchDeletePartition)", cause);
+        let failed = |cause: Cause| Error::request("remove partitions (glue:BatchDeletePartition)", cause);
         let mut failures = Vec::new();
         for batch in partitions.chunks(PARTITIONS_PER_DELETE) {
             let values = batch
                 .iter()
                 .map(|partition| PartitionValueList::builder().set_values(Some(partition.values.clone())).build());
-            let values = values.collect::<Result<_, _>>().map_err(|error| failed(error.to_string()))?;
+            let values = values.collect::<Result<_, _>>().map_err(|error| failed(error.to_string().into()))?;
             let request = self.client.batch_delete_partition().database_name(&entry.database).table_name(&entry.table);
             let reply = request
                 .set_partitions_to_delete(Some(values))

@@ -8,7 +8,7 @@ use super::Entry;
 use super::glue_table::METADATA_LOCATION;
 use crate::aws::describe;
 use crate::storage::Location;
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 fn definition(name: &str, root: &Location, metadata_file: Option<&str>) -> Result<TableInput, BuildError> {
     let column = |name, kind| Column::builder().name(name).r#type(kind).build();
@@ -26,8 +26,8 @@ fn definition(name: &str, root: &Location, metadata_file: Option<&str>) -> Resul
 }
 
 pub async fn create(client: &Client, entry: &Entry, root: &Location, metadata_file: Option<&str>) -> Result<()> {
-    let failed = |cause: String| Error::request(format!("create {} (glue:CreateTable)", entry.table), cause);
-    let input = definition(&entry.table, root, metadata_file).map_err(|error| failed(error.to_string()))?;
+    let failed = |cause: Cause| Error::request(format!("create {} (glue:CreateTable)", entry.table), cause);
+    let input = definition(&entry.table, root, metadata_file).map_err(|error| failed(error.to_string().into()))?;
     let request = client.create_table().database_name(&entry.database).table_input(input);
     request.send().await.map(drop).map_err(|error| failed(describe(&error)))
 }

@@ -83,7 +83,7 @@ impl S3Tables {
             Some(409) => Ok(Swap::Rejected),
             Some(429) => Ok(Swap::Throttled),
             Some(400 | 403 | 404) => Err(failed("UpdateTableMetadataLocation", &error)),
-            _ => Ok(Swap::Unknown(describe(&error))),
+            _ => Ok(Swap::Unknown(describe(&error).said)),
         }
     }
 

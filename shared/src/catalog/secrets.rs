@@ -20,7 +20,7 @@ async fn from_secrets_manager(id: &str, field: Option<&str>) -> Result<String> {
     let client = aws_sdk_secretsmanager::Client::from_conf(config.build());
     // The cause is wrapped, so that a denial is never taken for one table's lasting fault.
     let failed = |cause| Error::request("fetch a secret (secretsmanager:GetSecretValue)", format!("{id}: {cause}"));
-    let reply = client.get_secret_value().secret_id(id).send().await.map_err(|error| failed(describe(&error)))?;
+    let reply = client.get_secret_value().secret_id(id).send().await.map_err(|error| failed(describe(&error).said))?;
     let text = reply.secret_string.ok_or_else(|| failed("it holds no text".into()))?;
     let Some(field) = field else { return Ok(text) };
     let fields: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();

@@ -34,7 +34,7 @@ impl Sqlite {
     ) -> Result<T> {
         let (connection, name) = (self.connection.clone(), self.name.clone());
         let result = spawn_blocking(move || work(&connection.lock().unwrap_or_else(PoisonError::into_inner), &name));
-        result.await?.map_err(|error| Error::request("use the SQLite catalog", error))
+        result.await?.map_err(|error| Error::request("use the SQLite catalog", error.to_string()))
     }
 }
 

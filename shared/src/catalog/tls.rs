@@ -22,6 +22,6 @@ pub async fn config(ca_file: Option<&Location>) -> Result<ClientConfig> {
     }
     let versions = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()
-        .map_err(|error| Error::request("set up TLS", error))?;
+        .map_err(|error| Error::request("set up TLS", error.to_string()))?;
     Ok(versions.with_root_certificates(roots).with_no_client_auth())
 }

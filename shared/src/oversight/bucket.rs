@@ -97,7 +97,7 @@ impl Bucket {
 }
 
 /// An action and its cause.
-type Failure = (String, String);
+type Failure = (String, crate::Cause);
 
 /// Asks about each bucket once. A failure is remembered too.
 pub struct Buckets {

@@ -38,7 +38,7 @@ impl Budget {
         let target = wanted.min((room.saturating_sub(overhead) / 2).max(16 * MB));
         let workers = (room / (2 * target + overhead)).clamp(1, cores() as u64);
         // A sort may also have most of what is then left, and so spills less.
-        let spare = (room / workers).saturating_sub(JOB_OVERHEAD) / 8 * 7;
+        let spare = (room / workers).saturating_sub(JOB_OVERHEAD) / 4 * 3;
         Self { target, workers: workers as usize, sort_bytes: sort_bytes.max(spare) }
     }
 }

@@ -8,7 +8,7 @@ use super::s3::{S3, bucket};
 use super::s3_writes::Condition;
 use super::{Location, Protection};
 use crate::aws::describe;
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 #[async_trait]
 pub trait Conditional: Send + Sync {
@@ -29,13 +29,13 @@ pub trait Conditional: Send + Sync {
 #[async_trait]
 impl Conditional for S3 {
     async fn get_with_etag(&self, at: &Location) -> Result<Option<(Bytes, String)>> {
-        let failed = |cause: String| Error::request(format!("read {at}"), cause);
+        let failed = |cause: Cause| Error::request(format!("read {at}"), cause);
         let reply = match self.client(at).await.get_object().bucket(bucket(at)).key(at.key()).send().await {
             Err(error) if error.code() == Some("NoSuchKey") => return Ok(None),
             reply => reply.map_err(|error| failed(describe(&error)))?,
         };
         let etag = reply.e_tag.ok_or_else(|| failed("the reply has no ETag".into()))?;
-        let body = reply.body.collect().await.map_err(|error| failed(error.to_string()))?;
+        let body = reply.body.collect().await.map_err(|error| failed(error.to_string().into()))?;
         Ok(Some((body.into_bytes(), etag)))
     }
 
@@ -46,7 +46,7 @@ impl Conditional for S3 {
         etag: Option<&str>,
         protection: &Protection,
     ) -> Result<Option<String>> {
-        let failed = |cause: String| Error::request(format!("write {at}"), cause);
+        let failed = |cause: Cause| Error::request(format!("write {at}"), cause);
         match self.put_object(at, body, protection, etag.map_or(Condition::Absent, Condition::Unchanged)).await {
             Ok(reply) => reply.e_tag.map(Some).ok_or_else(|| failed("the reply has no ETag".into())),
             Err(error) => match error.code() {

@@ -77,7 +77,7 @@ fn remove_all(root: &Path, targets: &[Target]) -> Vec<Removal> {
         let folder = File::open(root.join(folder_of(&run[0])).join("")).ok();
         removals.extend(run.iter().map(|target| match optional(remove(root, folder.as_ref(), target)) {
             Ok(removal) => removal.unwrap_or(Removal::Done),
-            Err(error) => Removal::Failed(error.to_string()),
+            Err(error) => Removal::Failed(error.into()),
         }));
     }
     removals
@@ -192,7 +192,7 @@ impl Storage for Local {
     async fn delete(&self, root: &Location, targets: Vec<Target>) -> Vec<Removal> {
         let (root, count) = (path(root), targets.len());
         let removals = workers::unlink(move || remove_all(&root, &targets)).await;
-        removals.unwrap_or_else(|error| vec![Removal::Failed(error.to_string()); count])
+        removals.unwrap_or_else(|error| vec![Removal::Failed(error.to_string().into()); count])
     }
 
     async fn keeps_versions(&self, _root: &Location) -> Result<bool> {

@@ -87,7 +87,7 @@ pub enum Removal {
     /// It is gone, whether or not it was there.
     Done,
     Changed,
-    Failed(String),
+    Failed(crate::Cause),
 }
 
 /// A piece of a listing that can be done on its own, and saved for later. Its keys are relative to the root.

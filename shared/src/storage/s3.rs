@@ -22,9 +22,9 @@ use super::{
     LARGEST_WHOLE, Location, Object, Page, Part, Protection, Removal, Storage, TOO_LARGE, Target, Upload, Versions,
 };
 use crate::aws::patience::{self, Patience};
-use crate::aws::{self, Meter, describe};
+use crate::aws::{self, Meter, answered, describe};
 use crate::policy::Class;
-use crate::{Error, Result};
+use crate::{Cause, Error, Failure, Result};
 
 #[derive(Default)]
 pub struct S3 {
@@ -98,7 +98,7 @@ impl S3 {
                 }
                 Ok(reply) => match reply.body.collect().await {
                     Ok(body) => return Ok(Some(body.into_bytes())),
-                    Err(error) if attempts == 3 => return Err(Error::request(format!("read {at}"), error)),
+                    Err(error) if attempts == 3 => return Err(Error::request(format!("read {at}"), error.to_string())),
                     Err(_) => {}
                 },
                 Err(error) if matches!(error.code(), Some("NoSuchKey" | "NoSuchVersion")) => return Ok(None),
@@ -109,7 +109,7 @@ impl S3 {
     }
 
     /// One request. Answers with the errors by full key; the reply is 200 even when every key failed.
-    async fn delete_once(&self, root: &Location, targets: &[&Target]) -> Result<HashMap<String, String>, String> {
+    async fn delete_once(&self, root: &Location, targets: &[&Target]) -> Result<HashMap<String, Cause>, Cause> {
         let objects = targets.iter().map(|target| {
             ObjectIdentifier::builder().key(&target.key).set_e_tag(target.unless_changed.clone()).build()
         });
@@ -119,8 +119,8 @@ impl S3 {
         let reply = self.pace.run(request.send()).await.map_err(|error| error.to_string())?;
         let reply = reply.map_err(|error| describe(&error))?;
         let mut errors = HashMap::new();
-        for error in reply.errors() {
-            let cause = format!("{}: {}", error.code().unwrap_or("Error"), error.message().unwrap_or("no message"));
+        for error in reply.errors().iter().filter(|error| error.code() != Some("NoSuchKey")) {
+            let cause = answered(error.code().unwrap_or("Error"), error.message());
             match error.key() {
                 Some(key) if targets.iter().any(|sent| sent.key == key) => errors.insert(key.to_owned(), cause),
                 // We cannot tell which key is meant, so none counts as deleted.
@@ -130,7 +130,7 @@ impl S3 {
         Ok(errors)
     }
 
-    async fn delete_with_retries(&self, root: &Location, mut targets: Vec<&Target>) -> HashMap<String, String> {
+    async fn delete_with_retries(&self, root: &Location, mut targets: Vec<&Target>) -> HashMap<String, Cause> {
         let (mut pauses, mut errors) = (patience::pauses(), HashMap::new());
         while !targets.is_empty() {
             match self.delete_once(root, &targets).await {
@@ -140,7 +140,7 @@ impl S3 {
                     break;
                 }
             }
-            let passing = |cause: &String| cause.starts_with("SlowDown") || cause.starts_with("InternalError");
+            let passing = |cause: &Cause| cause.kind == Failure::Busy;
             let sent = targets.len();
             targets.retain(|target| errors.get(&target.key).is_some_and(passing));
             if targets.len() < sent {
@@ -227,7 +227,7 @@ impl Storage for S3 {
             return Err(Error::Skipped("S3 Tables lets nobody list a table's files".into()));
         }
         let prefix = root.prefix();
-        let failed = |cause: String| Error::request(format!("list {}", root.join(&part.folder)), cause);
+        let failed = |cause: Cause| Error::request(format!("list {}", root.join(&part.folder)), cause);
         let request = self.client(root).await.list_objects_v2().bucket(bucket(root)).encoding_type(EncodingType::Url);
         let after = part.after.as_ref().filter(|_| part.token.is_none());
         let request = request
@@ -240,7 +240,9 @@ impl Storage for S3 {
         let encoded = reply.encoding_type() == Some(&EncodingType::Url);
         let relative = |key: Option<&str>| {
             let decoded = key.and_then(|key| decode(key, encoded)).filter(|key| key.starts_with(&prefix));
-            decoded.map(|mut key| key.split_off(prefix.len())).ok_or_else(|| failed(format!("unexpected key {key:?}")))
+            decoded
+                .map(|mut key| key.split_off(prefix.len()))
+                .ok_or_else(|| failed(format!("unexpected key {key:?}").into()))
         };
         let mut page = Page::default();
         for folder in reply.common_prefixes() {
@@ -282,14 +284,16 @@ impl Storage for S3 {
         let mut errors = self.delete_with_retries(root, plain).await;
         for Target { key, unless_changed } in odd {
             let request = self.client(root).await.delete_object().bucket(bucket(root)).key(key);
-            if let Err(error) = request.set_if_match(unless_changed.clone()).send().await {
+            if let Err(error) = request.set_if_match(unless_changed.clone()).send().await
+                && error.code() != Some("NoSuchKey")
+            {
                 errors.insert(key.clone(), describe(&error));
             }
         }
         let settle = |target: &Target| match errors.remove(&target.key) {
-            Some(cause) if cause.starts_with("PreconditionFailed") => Removal::Changed,
-            Some(cause) if !cause.starts_with("NoSuchKey") => Removal::Failed(cause),
-            _ => Removal::Done,
+            Some(cause) if cause.kind == Failure::Changed => Removal::Changed,
+            Some(cause) => Removal::Failed(cause),
+            None => Removal::Done,
         };
         targets.iter().map(settle).collect()
     }

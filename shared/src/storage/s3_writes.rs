@@ -163,7 +163,7 @@ impl S3 {
     }
 }
 
-fn failed(at: &Location, cause: String) -> Error {
+fn failed(at: &Location, cause: crate::Cause) -> Error {
     Error::request(format!("write {at}"), cause)
 }
 

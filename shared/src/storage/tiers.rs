@@ -12,7 +12,7 @@ use super::Location;
 use super::s3::{S3, bucket};
 use crate::aws::describe;
 use crate::policy::Class;
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 pub type Tags = BTreeMap<String, String>;
 
@@ -96,12 +96,12 @@ impl Tiers for S3 {
                 reply => Ok(reply.is_ok()),
             };
         }
-        let failed = |cause: String| Error::request(format!("tag {at} (s3:PutObjectTagging)"), cause);
+        let failed = |cause: Cause| Error::request(format!("tag {at} (s3:PutObjectTagging)"), cause);
         let tags =
             tags.into_iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect::<Result<_, _>>();
         let tagging = tags
             .and_then(|tags| Tagging::builder().set_tag_set(Some(tags)).build())
-            .map_err(|error| failed(error.to_string()))?;
+            .map_err(|error| failed(error.to_string().into()))?;
         let request =
             self.account_client(at).await.put_object_tagging().bucket(bucket(at)).key(at.key()).tagging(tagging);
         match self.pace.run(request.send()).await? {
@@ -124,13 +124,14 @@ impl Tiers for S3 {
     }
 
     async fn restore(&self, at: &Location, version: Option<&str>, days: Option<u16>, speed: Speed) -> Result<()> {
-        let failed = |cause: String| Error::request(format!("restore {at} (s3:RestoreObject)"), cause);
+        let failed = |cause: Cause| Error::request(format!("restore {at} (s3:RestoreObject)"), cause);
         let tier = match speed {
             Speed::Expedited => Tier::Expedited,
             Speed::Standard => Tier::Standard,
             Speed::Bulk => Tier::Bulk,
         };
-        let job = GlacierJobParameters::builder().tier(tier).build().map_err(|error| failed(error.to_string()))?;
+        let job =
+            GlacierJobParameters::builder().tier(tier).build().map_err(|error| failed(error.to_string().into()))?;
         let restore = RestoreRequest::builder().set_days(days.map(i32::from)).glacier_job_parameters(job).build();
         let request =
             self.account_client(at).await.restore_object().bucket(bucket(at)).key(at.key()).restore_request(restore);

@@ -15,7 +15,7 @@ use super::s3::{S3, bucket, decode};
 use super::{Location, Protection, Removal};
 use crate::aws::describe;
 use crate::policy::Class;
-use crate::{Error, Result, clock};
+use crate::{Cause, Error, Result, clock};
 
 const PARALLEL_DELETES: usize = 32;
 
@@ -111,7 +111,7 @@ impl Versions for S3 {
 
     async fn list_versions(&self, root: &Location, prefix: &str, after: Option<Marker>) -> Result<VersionPage> {
         let failed =
-            |cause: String| Error::request(format!("list the versions in {root} (s3:ListBucketVersions)"), cause);
+            |cause: Cause| Error::request(format!("list the versions in {root} (s3:ListBucketVersions)"), cause);
         let (top, (key, id)) = (root.prefix(), after.unzip());
         let request = self
             .account_client(root)
@@ -176,7 +176,7 @@ impl Versions for S3 {
                 Ok(Ok(_)) => Removal::Done,
                 Ok(Err(error)) if error.code() == Some("NoSuchVersion") => Removal::Done,
                 Ok(Err(error)) => Removal::Failed(describe(&error)),
-                Err(error) => Removal::Failed(error.to_string()),
+                Err(error) => Removal::Failed(error.to_string().into()),
             }
         };
         stream::iter(versions).map(delete).buffered(PARALLEL_DELETES).collect().await

@@ -168,7 +168,7 @@ impl Deletion<'_> {
         settled.extend(doomed.into_iter().zip(removals.into_iter().flatten()).map(|(file, removal)| match removal {
             Removal::Done => Settled::new(file, Outcome::Deleted),
             Removal::Changed => Settled::new(file, Outcome::Kept),
-            Removal::Failed(error) => Settled { error: Some(error), ..Settled::new(file, Outcome::Failed) },
+            Removal::Failed(error) => Settled { error: Some(error.said), ..Settled::new(file, Outcome::Failed) },
         }));
         let recorded = self.intent.record(&ctx.state, chunk, self.rules, &settled).await;
         Ok((settled, recorded))

@@ -247,7 +247,8 @@ impl Intent {
                 needed_by: needed_by.as_deref().map(Into::into),
                 time: time.as_str().into(),
             };
-            serde_json::to_writer(&mut text, &line).map_err(|error| Error::request("write the journal", error))?;
+            serde_json::to_writer(&mut text, &line)
+                .map_err(|error| Error::request("write the journal", error.to_string()))?;
             text.push(b'\n');
         }
         state.storage().write(&self.outcomes(state, chunk), state.veil_bytes(text)).await

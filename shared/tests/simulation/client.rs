@@ -152,7 +152,7 @@ impl Storage for Client {
     async fn delete(&self, root: &Location, targets: Vec<Target>) -> Vec<Removal> {
         let delete = |world: &mut World| world.delete(self.run, &root.to_string(), &targets);
         let removals = self.call(format!("delete {} keys", targets.len()), true, delete).await;
-        let removals = removals.unwrap_or_else(|fate| vec![Removal::Failed(format!("{fate:?}")); targets.len()]);
+        let removals = removals.unwrap_or_else(|fate| vec![Removal::Failed(format!("{fate:?}").into()); targets.len()]);
         let run = &mut self.world().runs[self.run];
         for (target, removal) in targets.iter().zip(&removals) {
             run.confirmed.extend(

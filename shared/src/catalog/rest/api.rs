@@ -13,7 +13,7 @@ use url::Url;
 
 use super::http::{Answer, Http, Reply};
 use crate::catalog::Entry;
-use crate::{Error, Result};
+use crate::{Cause, Error, Failure, Result};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const PAGE_SIZE: &str = "500";
@@ -79,7 +79,7 @@ impl Api {
         Self { http, layout: OnceCell::new() }
     }
 
-    pub fn failed(&self, what: &str, cause: impl std::fmt::Display) -> Error {
+    pub fn failed(&self, what: &str, cause: impl Into<Cause>) -> Error {
         Error::request(format!("{what} at {}", self.http.settings.uri), cause)
     }
 
@@ -88,7 +88,10 @@ impl Api {
         let reply = answer.map_err(|silence| self.failed(what, silence.cause))?;
         match reply.status {
             200..300 => Ok(reply),
-            403 => Err(self.failed(what, format!("AccessDenied: {}", self.http.describe(&reply)))),
+            403 => Err(self.failed(
+                what,
+                Cause { kind: Failure::Denied, said: format!("AccessDenied: {}", self.http.describe(&reply)) },
+            )),
             _ => Err(self.failed(what, self.http.describe(&reply))),
         }
     }
@@ -100,7 +103,7 @@ impl Api {
     fn parse_url(&self, text: &str, query: &[(&str, &str)]) -> Result<Url> {
         let query: Vec<_> = query.iter().map(|(key, value)| format!("{key}={}", escaped(value))).collect();
         let text = if query.is_empty() { text.to_owned() } else { format!("{text}?{}", query.join("&")) };
-        Url::parse(&text).map_err(|error| self.failed("form a request", error))
+        Url::parse(&text).map_err(|error| self.failed("form a request", error.to_string()))
     }
 
     async fn configure(&self) -> Result<Layout> {

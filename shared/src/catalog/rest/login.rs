@@ -120,7 +120,8 @@ impl Pass {
     pub fn show(&self, request: &mut Request) -> Result<()> {
         request.headers_mut().extend(self.headers.clone());
         let Some(signer) = &self.signer else { return Ok(()) };
-        let signature = signer.sign(request).map_err(|error| Error::request("sign a request to the catalog", error))?;
+        let signature =
+            signer.sign(request).map_err(|error| Error::request("sign a request to the catalog", error.to_string()))?;
         signature.iter().try_for_each(|(name, value)| add(request.headers_mut(), name, value))
     }
 }

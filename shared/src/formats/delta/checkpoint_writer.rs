@@ -133,7 +133,7 @@ fn without_nulls(stats: Value) -> Value {
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {
-    Error::request("write a checkpoint", error)
+    Error::request("write a checkpoint", error.to_string())
 }
 
 /// Takes actions from the newest back, and writes the first of each identity.

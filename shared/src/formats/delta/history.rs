@@ -380,7 +380,7 @@ impl History for DeltaHistory<'_> {
     fn save(&self) -> Result<serde_json::Value> {
         let window = self.sorter.window.map(|window| window.files_before_ms);
         serde_json::to_value((&self.replay, self.latest, window))
-            .map_err(|error| Error::request("save the replay", error))
+            .map_err(|error| Error::request("save the replay", error.to_string()))
     }
 
     fn restore(&mut self, saved: serde_json::Value) -> Result<()> {

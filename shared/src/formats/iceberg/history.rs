@@ -303,7 +303,7 @@ impl History for IcebergHistory<'_> {
 
     fn save(&self) -> Result<serde_json::Value> {
         let saved = (&self.table.metadata.table_uuid, &self.expiry.snapshots, &self.trace);
-        serde_json::to_value(saved).map_err(|error| Error::request("save the trace", error))
+        serde_json::to_value(saved).map_err(|error| Error::request("save the trace", error.to_string()))
     }
 
     fn restore(&mut self, saved: serde_json::Value) -> Result<()> {

@@ -29,7 +29,7 @@ impl Glue {
 
     pub async fn table(&self, ctx: &Context, table: &Table) -> Vec<Problem> {
         let Some(entry @ Entry { database, table: name, .. }) = &table.entry else { return Vec::new() };
-        let failed = |right, cause: String| access::problem(right, &format!("database {database}"), &cause);
+        let failed = |right, cause: crate::Cause| access::problem(right, &format!("database {database}"), &cause);
         let definition = match self.0.get_table().database_name(database).name(name).send().await {
             Ok(reply) => reply.table,
             Err(error) => return vec![failed("glue:GetTable", describe(&error))],
@@ -54,7 +54,7 @@ impl Glue {
         problems
     }
 
-    async fn is_enabled(&self, catalog: &str, entry: &Entry, kind: TableOptimizerType) -> Result<bool, String> {
+    async fn is_enabled(&self, catalog: &str, entry: &Entry, kind: TableOptimizerType) -> Result<bool, crate::Cause> {
         let request = self.0.get_table_optimizer().catalog_id(catalog).r#type(kind);
         match request.database_name(&entry.database).table_name(&entry.table).send().await {
             Ok(reply) => Ok(reply.table_optimizer.and_then(|found| found.configuration?.enabled).unwrap_or(false)),

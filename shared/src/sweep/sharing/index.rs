@@ -196,8 +196,9 @@ impl Pass {
             match running.next().await {
                 Some((Ok(entry), table)) => self.note(cache, table, entry),
                 Some((Err(error), table)) => {
-                    failure
-                        .get_or_insert_with(|| Error::request(format!("tell which files {} needs", table.name), error));
+                    failure.get_or_insert_with(|| {
+                        Error::request(format!("tell which files {} needs", table.name), error.to_string())
+                    });
                     due.push(table);
                 }
                 None => break,
