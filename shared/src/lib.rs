@@ -13,6 +13,7 @@ pub mod formats;
 pub mod leftovers;
 pub mod oversight;
 pub mod policy;
+pub mod progress;
 pub mod repair;
 pub mod report;
 pub mod rewrite;

@@ -1,6 +1,10 @@
 """Each command's flags, output and exit code."""
 
+import os
+import pty
 import sqlite3
+import subprocess
+import termios
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -11,6 +15,8 @@ from pyiceberg.table import StaticTable
 from sweeps import RULE, assert_clean, old_table, untouched
 from testbed.iceberg import churned_table
 from testbed.lakes import LocalLake
+from testbed.paths import BINARIES
+from testbed.tables import Iceberg
 
 
 def test_a_plan_changes_nothing_and_says_what_apply_then_does(aws, lake, lakesweep):
@@ -272,3 +278,22 @@ def test_the_demo_needs_no_argument_and_no_aws(aws, tmp_path, lakesweep):
     assert "On disk before" in outcome.stdout
     assert "Warning" not in outcome.stdout
     assert not aws.requests()
+
+
+def test_a_terminal_is_shown_how_far_one_table_has_come(aws, cloud, lakesweep):
+    table = Iceberg(cloud)
+    for id in range(3):
+        table.append((id,), (id,))
+    table.policy(compact={})
+    gate, (screen, terminal) = aws.faults.block("glue:UpdateTable"), pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 200))
+    command, environment = [BINARIES / "lakesweep", "apply", "--yes"], lakesweep.environment | {"TERM": "xterm"}
+
+    with subprocess.Popen(command, cwd=lakesweep.folder, env=environment, stderr=terminal) as process:
+        gate.wait()
+        shown = b""
+        while b"6 rows written" not in shown and len(shown) < 50_000:
+            shown += os.read(screen, 4096)
+        gate.release()
+
+    assert (b"6 rows read, 6 rows written: db.t" in shown, process.returncode) == (True, 0), shown[-300:]

@@ -81,7 +81,11 @@ def test_a_long_stream_of_upserts_leaves_the_latest_row_of_each_key(disk, lakesw
     (report,) = apply(lakesweep, 1024).tables.values()
 
     assert sorted((row["id"], row["who"]) for row in table.rows()) == sorted(latest.items())
-    assert (len(table.files()), table.masks(), report["rewrite"]["folded_delete_files"]) == (1, 0, 17 if with_bounds else 35)
+    assert (len(table.files()), table.masks(), report["rewrite"]["folded_delete_files"]) == (
+        1,
+        0,
+        17 if with_bounds else 35,
+    )
 
 
 @pytest.mark.parametrize("last_key", [90_000, 200_000], ids=["fewer than the rows", "more"])

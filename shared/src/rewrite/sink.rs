@@ -15,6 +15,7 @@ use super::trail::{Spool, Trail};
 use super::verbatim::Fetched;
 use super::writer::{Writer, parquet_schema};
 use super::{Encoding, Output, Scalar, failed};
+use crate::progress::{self, Work};
 use crate::storage::{NewFile, Protection, Storage, locate};
 use crate::{Result, clock};
 
@@ -122,6 +123,7 @@ impl Sink {
         if batch.num_rows() == 0 {
             return Ok(());
         }
+        progress::note(Work::Written, batch.num_rows());
         let Open { writer, floats, .. } = self.opened()?;
         count_floats(batch.columns(), None, floats, &mut 0);
         writer.encode(&batch).map_err(failed)?;
@@ -129,6 +131,7 @@ impl Sink {
     }
 
     pub async fn copy(&mut self, group: Fetched, share: f64) -> Result<()> {
+        progress::note(Work::Written, group.rows());
         let (size, Open { writer, floats, .. }) = (group.size(), self.opened()?);
         group.count_floats(floats).and_then(|()| writer.copy(&group)).map_err(failed)?;
         drop(group);

@@ -167,6 +167,10 @@ impl Fetched {
         self.bytes.len()
     }
 
+    pub fn rows(&self) -> usize {
+        self.metadata().num_rows().unsigned_abs() as usize
+    }
+
     /// Floats lose their bounds, as in [`Floats`].
     pub fn chunks(&self, with_page_index: bool) -> impl Iterator<Item = ParquetResult<ColumnCloseResult>> {
         let (footer, position) = (&self.stored.source.1, self.stored.position);
@@ -193,8 +197,7 @@ impl Fetched {
         chunk: &ColumnChunkMetaData,
         floats: &mut Floats,
     ) -> ParquetResult<()> {
-        let rows = self.metadata().num_rows().unsigned_abs() as usize;
-        let pages = SerializedPageReader::new(Arc::new(self.clone()), chunk, rows, None)?;
+        let pages = SerializedPageReader::new(Arc::new(self.clone()), chunk, self.rows(), None)?;
         let mut reader = ColumnReaderImpl::<T>::new(chunk.column_descr_ptr(), Box::new(pages));
         let (mut depths, mut values) = (Vec::new(), Vec::new());
         while let (rows @ 1.., ..) = reader.read_records(BATCH_ROWS, Some(&mut depths), None, &mut values)? {

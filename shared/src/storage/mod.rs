@@ -40,6 +40,7 @@ pub use self::tiers::{Offline, Speed, Tags, Thaw, Tiers};
 pub use self::versions::{Marker, Version, VersionPage, Versions};
 use crate::clock::{Deadline, Step};
 use crate::policy::Class;
+use crate::progress::{self, Work};
 use crate::sweep::refusal::Refusal;
 use crate::{Error, Result};
 
@@ -223,6 +224,7 @@ impl dyn Storage + '_ {
             let Some(page) = running.next().await else { break };
             let mut page = page?;
             parts.append(&mut page.rest);
+            progress::note(Work::Listed, page.objects.len());
             visitor.visit(page).await?;
         }
         Ok(if parts.is_empty() { Step::Done(()) } else { Step::Continue })

@@ -20,6 +20,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::ParquetFile;
+use crate::progress::{self, Work};
 use crate::workers::memory_mb;
 use crate::{Error, Result};
 
@@ -91,6 +92,7 @@ impl ParquetReader {
         } else {
             stream::iter([self.by_row_groups()]).try_flatten().boxed()
         };
+        let batches = batches.inspect_ok(|batch| progress::note(Work::Read, batch.num_rows()));
         batches.map_err(move |error| Error::of_parquet(&at, error)).boxed()
     }
 

@@ -14,6 +14,7 @@ use super::review::Act;
 use super::switch;
 use crate::clock::{Deadline, Step};
 use crate::context::Context;
+use crate::progress::{self, Work};
 use crate::report::{Reason, TableReport, Tally, count};
 use crate::state::State;
 use crate::storage::{DELETE_BATCH, Location, Removal, Target, Version};
@@ -165,6 +166,7 @@ impl Deletion<'_> {
             }
         }
         let removals = join_all(doomed.chunks(DELETE_BATCH).map(|batch| self.delete(batch))).await;
+        progress::note(Work::Deleted, removals.iter().flatten().filter(|own| **own == Removal::Done).count());
         settled.extend(doomed.into_iter().zip(removals.into_iter().flatten()).map(|(file, removal)| match removal {
             Removal::Done => Settled::new(file, Outcome::Deleted),
             Removal::Changed => Settled::new(file, Outcome::Kept),
