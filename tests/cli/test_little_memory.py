@@ -26,7 +26,7 @@ def apply(lakesweep, megabytes, *flags, code=0):
 def one_large_row_group(lake):
     """Ten megabytes, where a limit of 12 lets two be fetched at once. Each tenth row is aged."""
     schema, dice = SCHEMA.append(pa.field("parts", pa.list_(pa.binary()))), random.Random(1)
-    table = Iceberg(lake, schema)
+    table = Iceberg(lake, schema, properties={"write.parquet.page-row-limit": "100"})
     table.append(*((id, day(id % 10 - 1), ADA, [dice.randbytes(1000)] * (id % 3)) for id in range(16_000)))
     table.policy(**retention(column="day", rows=True))
     return table
