@@ -55,8 +55,8 @@ def _row_group_mb(folder: Path, megabytes: int) -> tuple[Json, Callable[[], bool
 
 
 def _columns(folder: Path, count: int) -> tuple[Json, Callable[[], bool]]:
-    rows = pa.table({f"c{column}": noise(pa.arange(0, 10_000), column) for column in range(count)})
-    return _delta(folder, rows, 2, {"compact": {"target_size": "256MB"}}, 20_000)
+    rows = pa.table({f"c{column}": noise(pa.arange(0, 5000), column) for column in range(count)})
+    return _delta(folder, rows, 4, {"compact": {}}, 20_000)
 
 
 def _repeated_text_kb(folder: Path, kilobytes: int) -> tuple[Json, Callable[[], bool]]:

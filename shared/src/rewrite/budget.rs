@@ -1,5 +1,8 @@
 //! How a rewrite divides the memory that there is.
 
+use arrow_schema::Schema;
+
+use super::Shape;
 use crate::workers::{cores, memory_mb};
 
 pub const MB: u64 = 1 << 20;
@@ -17,6 +20,19 @@ const KEY_BYTES: u64 = 48;
 /// How many keys of equality deletes one job may hold.
 pub fn keys_at_once() -> u64 {
     memory_mb().map_or(1024, |mb| (mb / 4).clamp(1, 256)) * MB / KEY_BYTES
+}
+
+/// What a column's reader and writer hold of their own: a page, a dictionary, and the tables of their codec.
+const COLUMN_BYTES: u64 = 512 << 10;
+
+/// The largest page that this many columns may each be compressing. A codec's tables take some ten times as much.
+pub fn largest_page(columns: usize) -> usize {
+    memory_mb().map_or(usize::MAX, |mb| ((mb.saturating_mul(MB) / 64) as usize / columns.max(1)).max(4 << 10))
+}
+
+/// What a row group in the making may hold besides its finished pages, such as the dictionaries of many columns.
+pub fn encoder_bytes() -> usize {
+    (memory_mb().map_or(1024, |mb| (mb / 16).clamp(16, 1024)) * MB) as usize
 }
 
 /// How large files get and how many are written at once, within the memory that there is.
@@ -40,5 +56,13 @@ impl Budget {
         // A sort may also have most of what is then left, and so spills less.
         let spare = (room / workers).saturating_sub(JOB_OVERHEAD) / 4 * 3;
         Self { target, workers: workers as usize, sort_bytes: sort_bytes.max(spare) }
+    }
+
+    /// Fewer work at once on a very wide table.
+    pub fn workers_for(self, shape: &Shape) -> usize {
+        let columns = Schema::new(shape.fields.clone()).flattened_fields().len() as u64;
+        let fitting =
+            memory_mb().map_or(u64::MAX, |mb| mb.saturating_mul(MB) / (JOB_OVERHEAD + columns * COLUMN_BYTES));
+        fitting.clamp(1, self.workers as u64) as usize
     }
 }

@@ -8,6 +8,7 @@ use arrow_schema::{Fields, Schema, SchemaRef};
 use parquet::basic::Type as Physical;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
+use super::budget::{encoder_bytes, largest_page};
 use super::calendar::{Calendar, is_early};
 use super::metrics::{Floats, count_floats, leaves, row_group_offsets};
 use super::shape::carried;
@@ -87,8 +88,9 @@ impl Sink {
     fn begin(&self) -> Result<Open> {
         let Destination { fields, encoding, .. } = &self.to;
         let stored = parquet_schema(fields).map_err(failed)?;
+        let page_bytes = PAGE_BYTES.min(largest_page(stored.num_columns()));
         let mut properties =
-            WriterProperties::builder().set_compression(encoding.codec).set_data_page_size_limit(PAGE_BYTES);
+            WriterProperties::builder().set_compression(encoding.codec).set_data_page_size_limit(page_bytes);
         for leaf in stored.columns() {
             if matches!(leaf.physical_type(), Physical::FLOAT | Physical::DOUBLE) {
                 properties = properties.set_column_statistics_enabled(leaf.path().clone(), EnabledStatistics::None);
@@ -151,7 +153,8 @@ impl Sink {
             size + step as f64 / 2.0 >= (to_come / files).max(LEAST * target)
         };
         // The size of rows that are still being encoded is only a guess.
-        if is_due || writer.pending_bytes() >= self.to.encoding.row_group_bytes().min(LARGEST_ROW_GROUP) {
+        let most = self.to.encoding.row_group_bytes().min(LARGEST_ROW_GROUP);
+        if is_due || writer.pending_bytes() >= most || writer.bytes_in_memory() >= most + encoder_bytes() {
             writer.end_row_group().map_err(failed)?;
         }
         writer.drain_into(file).await?;

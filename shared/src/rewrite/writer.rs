@@ -1,6 +1,7 @@
 //! One Parquet file in the making, from rows that are encoded here and row groups that are copied as they are.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
@@ -18,8 +19,10 @@ use super::verbatim::Fetched;
 use super::{Cells, UUID, VARIANT, field_id};
 use crate::storage::NewFile;
 
-/// Fewer rows say too little about how often a column's values repeat.
-const TELLING_ROWS: usize = 4096;
+/// So many rows tell how often a column's values repeat. A batch of a wide table has few.
+const TELLING_ROWS: Range<usize> = 512..4096;
+/// A dictionary is not worth having for more values than this.
+const MANY_VALUES: usize = 200_000;
 
 /// The ids of the columns that have this fact.
 fn ids_of(fact: &str, field: &Field) -> Vec<i64> {
@@ -65,14 +68,15 @@ pub fn parquet_schema(fields: &Fields) -> Result<SchemaDescriptor> {
 
 /// A dictionary of such values would overflow, or be as large as the column, after every one had been looked up in it.
 fn hardly_repeats(array: &ArrayRef) -> bool {
-    let Some(cells) = Cells::of(array).ok().filter(|cells| cells.len() >= TELLING_ROWS) else { return false };
+    let Some(cells) = Cells::of(array).ok().filter(|cells| cells.len() >= TELLING_ROWS.start) else { return false };
     let (mut seen, mut key) = (HashSet::with_hasher(foldhash::fast::RandomState::default()), Vec::new());
     let is_repeat = |row: &usize| {
         key.clear();
         cells.append_key(*row, &mut key);
         !seen.insert(xxhash_rust::xxh3::xxh3_64(&key))
     };
-    (0..TELLING_ROWS).filter(is_repeat).nth(TELLING_ROWS / 100).is_none()
+    let rows = cells.len().min(TELLING_ROWS.end);
+    (0..rows).filter(is_repeat).nth(rows * rows / 2 / MANY_VALUES).is_none()
 }
 
 pub struct Writer {
@@ -115,6 +119,10 @@ impl Writer {
     /// About the size of the row group that is being encoded.
     pub fn pending_bytes(&self) -> usize {
         self.columns.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
+    }
+
+    pub fn bytes_in_memory(&self) -> usize {
+        self.columns.iter().map(ArrowColumnWriter::memory_size).sum()
     }
 
     pub fn finished_bytes(&self) -> usize {

@@ -254,7 +254,7 @@ impl Rewrite<'_> {
         let mut groups = VecDeque::from(groups);
         loop {
             let jobs = tools.jobs(ctx, table, layout.clone(), budget);
-            let (done, error) = wave(&mut groups, budget.workers, deadline, jobs).await;
+            let (done, error) = wave(&mut groups, budget.workers_for(&tools.shape), deadline, jobs).await;
             if !done.is_empty() && !self.commit(table, &approved, &done).await? {
                 return Ok(Step::Continue);
             }
