@@ -25,9 +25,9 @@ pub fn keys_at_once() -> u64 {
 /// What a column's reader and writer hold of their own: a page, a dictionary, and the tables of their codec.
 const COLUMN_BYTES: u64 = 512 << 10;
 
-/// The largest page that this many columns may each be compressing. A codec's tables take some ten times as much.
-pub fn largest_page(columns: usize) -> usize {
-    memory_mb().map_or(usize::MAX, |mb| ((mb.saturating_mul(MB) / 64) as usize / columns.max(1)).max(4 << 10))
+/// Whether this many columns cannot each keep a codec's tables, of about a megabyte.
+pub fn is_wide(columns: usize) -> bool {
+    memory_mb().is_some_and(|mb| columns as u64 > (mb / 8).max(64))
 }
 
 /// What a row group in the making may hold besides its finished pages, such as the dictionaries of many columns.

@@ -8,7 +8,7 @@ use arrow_schema::{Fields, Schema, SchemaRef};
 use parquet::basic::Type as Physical;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use super::budget::{encoder_bytes, largest_page};
+use super::budget::{encoder_bytes, is_wide};
 use super::calendar::{Calendar, is_early};
 use super::metrics::{Floats, count_floats, leaves, row_group_offsets};
 use super::shape::carried;
@@ -24,6 +24,7 @@ use crate::{Result, clock};
 const LARGEST_ROW_GROUP: usize = 128 << 20;
 /// Zstd's tables for a page of this size stay in a core's cache. Larger pages take a fifth longer, and are no smaller.
 const PAGE_BYTES: usize = 96 << 10;
+const WIDE_PAGE_BYTES: usize = 2 << 20;
 /// A file is closed between these shares of the target. The lower lies above what counts as a small file.
 const LEAST: f64 = 0.8;
 const MOST: f64 = 1.5;
@@ -88,9 +89,12 @@ impl Sink {
     fn begin(&self) -> Result<Open> {
         let Destination { fields, encoding, .. } = &self.to;
         let stored = parquet_schema(fields).map_err(failed)?;
-        let page_bytes = PAGE_BYTES.min(largest_page(stored.num_columns()));
         let mut properties =
-            WriterProperties::builder().set_compression(encoding.codec).set_data_page_size_limit(page_bytes);
+            WriterProperties::builder().set_compression(encoding.codec).set_data_page_size_limit(PAGE_BYTES);
+        if is_wide(stored.num_columns()) {
+            // Few columns then fill a page before their row group ends, when they are compressed one after another.
+            properties = properties.set_data_page_size_limit(WIDE_PAGE_BYTES).set_data_page_row_count_limit(1 << 20);
+        }
         for leaf in stored.columns() {
             if matches!(leaf.physical_type(), Physical::FLOAT | Physical::DOUBLE) {
                 properties = properties.set_column_statistics_enabled(leaf.path().clone(), EnabledStatistics::None);
