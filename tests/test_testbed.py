@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError, ConnectionClosedError
 
 from testbed.athena_engine import more_runs_needed
 from testbed.iceberg import backdate, churned_table, reachable, rows
-from testbed.wire import PRODUCT_KEY
+from testbed.wire import FIXTURE_KEY, PRODUCT_KEY
 
 
 def test_glue_refuses_a_stale_version_and_archives_unless_told(glue):
@@ -121,3 +121,21 @@ def test_vacuum_follows_the_table_properties_and_their_defaults(aws, catalog):
     assert len(table.refresh().snapshots()) == 2
     assert aws.s3.uris("s3://lake/") == reachable(table)
     assert rows(table) == before
+
+
+@pytest.mark.parametrize("caller", [FIXTURE_KEY, PRODUCT_KEY])
+def test_a_request_that_terraform_repeats_is_applied_once(aws, caller):
+    glue, headers = aws.client("glue", caller), {"User-Agent": "Terraform", "amz-sdk-invocation-id": str(uuid.uuid4())}
+
+    def as_terraform(request, **_):
+        request.headers.update(headers)
+
+    glue.meta.events.register("before-send", as_terraform)
+    try:
+        for _ in range(2):
+            glue.create_database(DatabaseInput={"Name": "db"})
+    finally:
+        glue.meta.events.unregister("before-send", as_terraform)
+
+    with pytest.raises(ClientError, match="AlreadyExistsException"):
+        glue.create_database(DatabaseInput={"Name": "db"})

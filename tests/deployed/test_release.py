@@ -16,7 +16,7 @@ def test_the_wheel_installs_into_an_empty_environment_and_runs_the_demo(release,
     (wheel,) = release.glob("*x86_64.whl")
     run(sys.executable, "-m", "venv", tmp_path / "empty", folder=tmp_path)
     run(tmp_path / "empty/bin/pip", "install", "--no-index", wheel, folder=tmp_path)
-    assert "Applied. 4 tables" in run(tmp_path / "empty/bin/lakesweep", "demo", tmp_path / "demo", folder=tmp_path)
+    assert "Applied. 5 tables" in run(tmp_path / "empty/bin/lakesweep", "demo", tmp_path / "demo", folder=tmp_path)
 
 
 def test_the_archive_holds_the_program_of_its_version(release, tmp_path):

@@ -173,7 +173,7 @@ class Emulator:
         self.iam.check(request, workgroup)
         self.s3_tables.check_storage(request)
         self.faults.fire("before", request)
-        reply = self._apply(request)
+        reply = self._apply_once(request)
         self.faults.fire("after", request)
         return reply
 
