@@ -26,7 +26,7 @@ fn is_off(guard: &str) -> bool {
 }
 """
 
-# For each guard, its edits: a file below shared/src, the text to find there once, and what to put in its place.
+# For each guard, its edits: a file below shared/, the text to find there once, and what to put in its place.
 Guards = dict[str, list[list[str]]]
 
 
@@ -38,13 +38,15 @@ def copy_source(guards: Guards) -> None:
         shutil.copy2(ROOT / file, COPY)
     for name, edits in guards.items():
         for file, old, new in edits:
-            path = COPY / "shared/src" / file
+            path = COPY / "shared" / file
             text = path.read_text()
             if text.count(old) != 1:
                 sys.exit(f"{name}: `{old}` is in {file} {text.count(old)} times; bring tests/mutants.toml up to date")
             path.write_text(text.replace(old, new.replace("OFF", f'crate::is_off("{name}")').replace("OLD", old)))
-    with (COPY / "shared/src/lib.rs").open("a") as library:
-        library.write(SWITCH)
+    crates = {file.partition("src/")[0] for edits in guards.values() for file, _, _ in edits}
+    for crate in crates:
+        with (COPY / "shared" / crate / "src/lib.rs").open("a") as library:
+            library.write(SWITCH)
 
 
 def build(release: bool) -> str:

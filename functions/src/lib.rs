@@ -19,7 +19,7 @@ pub fn serve<T: Serialize>(step: impl AsyncFn(&Deployment, Value, Deadline) -> R
     let handler = async |event: LambdaEvent<Value>| {
         let end = i64::try_from(event.context.deadline).ok().and_then(|ms| Timestamp::from_millisecond(ms).ok());
         let deadline = end.map_or(Deadline::NEVER, Deadline::ahead_of);
-        lakesweep_shared::aws::patience::wait_no_longer_than(deadline);
+        lakesweep_shared::patience::wait_no_longer_than(deadline);
         let diagnostic = |error: &lakesweep_shared::Error| Diagnostic {
             error_type: error.name().to_owned(),
             error_message: error.to_string(),

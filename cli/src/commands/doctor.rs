@@ -1,9 +1,9 @@
 //! `lakesweep doctor`.
 
 use lakesweep_shared::Result;
+use lakesweep_shared::discover::Selection;
 use lakesweep_shared::oversight::doctor::{self, Check, Diagnosis, Finding};
 use lakesweep_shared::report::{LeftoverReport, count};
-use lakesweep_shared::steps::discover::Selection;
 use lakesweep_shared::steps::local;
 use serde_json::json;
 

@@ -1,13 +1,13 @@
 //! `lakesweep erase`.
 
 use lakesweep_shared::context::Context;
-use lakesweep_shared::erasure::{
-    self, Census, Mode, NearMatches, Summary, certificate_key, name_lines, page_key, read_identifiers, request_ids,
-};
+use lakesweep_shared::discover::Selection;
+use lakesweep_shared::erasure::{Census, Mode, name_lines, page_key};
+use lakesweep_shared::erasure_request::{Summary, certificate_key, request_ids};
+use lakesweep_shared::people::{NearMatches, read_identifiers};
 use lakesweep_shared::policy::{DAY_MS, OlderThan, Pattern};
 use lakesweep_shared::report::{ErasureState, TableReport, count};
 use lakesweep_shared::state::State;
-use lakesweep_shared::steps::discover::Selection;
 use lakesweep_shared::steps::erase::{self, Asked, Outcome, Prepared};
 use lakesweep_shared::steps::local;
 use lakesweep_shared::{Error, Result};
@@ -87,7 +87,7 @@ fn near_matches(text: &str) -> Result<NearMatches, &'static str> {
 pub async fn run(args: Args) -> Result<Answer> {
     let ctx = local::context(super::policy(&args.file.policy).await?).await?;
     if let Some(id) = &args.cancel {
-        erasure::cancel(&ctx.state, id).await?;
+        lakesweep_shared::erasure_request::cancel(&ctx.state, id).await?;
         return status(&ctx.state, Some(id.clone())).await;
     }
     let mut prepared = match (&args.request, &args.values) {

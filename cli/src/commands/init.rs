@@ -5,7 +5,8 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
-use lakesweep_shared::catalog::{Catalog, Catalogs, Inventory, Kind};
+use lakesweep_shared::backends::Catalogs;
+use lakesweep_shared::catalog::{Catalog, Inventory, Kind};
 use lakesweep_shared::policy::{CatalogChoice, Pattern};
 use lakesweep_shared::report::count;
 use lakesweep_shared::storage::Location;

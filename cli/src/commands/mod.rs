@@ -17,10 +17,11 @@ pub mod undo;
 use std::path::Path;
 use std::sync::Arc;
 
+use lakesweep_shared::backends::AnyStorage;
 use lakesweep_shared::policy::Policy;
 use lakesweep_shared::state::State;
 use lakesweep_shared::steps::local::load_policy;
-use lakesweep_shared::storage::{AnyStorage, Location, Storage};
+use lakesweep_shared::storage::{Location, Storage};
 use lakesweep_shared::{Error, Result};
 
 use crate::args::Place;

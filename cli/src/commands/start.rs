@@ -1,9 +1,9 @@
 //! `lakesweep start`.
 
 use lakesweep_shared::Result;
+use lakesweep_shared::backends::AnyStorage;
 use lakesweep_shared::steps::execution::Execution;
 use lakesweep_shared::steps::input::Input;
-use lakesweep_shared::storage::AnyStorage;
 use lakesweep_shared::sweep::review::Plan;
 use serde_json::json;
 

@@ -5,13 +5,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use lakesweep_shared::context::Context;
+use lakesweep_shared::discover::Selection;
+use lakesweep_shared::erasure_request::attach;
 use lakesweep_shared::policy::Engine;
 use lakesweep_shared::report::{RunReport, Status, TableReport};
 use lakesweep_shared::state::{Format, State, versioned};
-use lakesweep_shared::steps::discover::Selection;
 use lakesweep_shared::steps::local::{self, Options};
 use lakesweep_shared::sweep::review::{self, Review};
-use lakesweep_shared::{Error, Result, erasure};
+use lakesweep_shared::{Error, Result};
 
 use crate::args::{Apply, Plan};
 use crate::output::Answer;
@@ -40,7 +41,7 @@ pub async fn plan(args: Plan) -> Result<Answer> {
         ctx.now = moment.in_zone(&ctx.policy.timezone);
     }
     if args.out.is_some() {
-        ctx = erasure::attach(ctx).await?.under(Review::recording());
+        ctx = attach(ctx).await?.under(Review::recording());
     }
     let mut report = sweep(&ctx, &Options { selection: Selection(args.scope.tables), ..Options::default() }).await;
     report.as_of = args.as_of.map(|_| ctx.now);
@@ -72,7 +73,7 @@ fn save_plan(ctx: &Context, report: &mut RunReport, file: &Path) -> Result<()> {
 pub async fn apply(args: Apply) -> Result<Answer> {
     let mut ctx = local::context(super::policy(&args.scope.file.policy).await?).await?;
     if let Some(file) = &args.plan {
-        ctx = erasure::attach(ctx).await?;
+        ctx = attach(ctx).await?;
         let plan =
             review::Plan::parse(&super::read_file("plan", file, super::LARGEST_PLAN_MIB).await?, file, &ctx.state)?;
         ctx = ctx.under(Review::Follow(plan.into()));

@@ -1,7 +1,7 @@
 //! `lakesweep undo`.
 
 use lakesweep_shared::context::Context;
-use lakesweep_shared::steps::discover::Selection;
+use lakesweep_shared::discover::Selection;
 use lakesweep_shared::steps::local;
 use lakesweep_shared::{Result, undo};
 

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use lakesweep_shared::context::Context;
-use lakesweep_shared::erasure::{self, certificate_key, read_identifiers};
+use lakesweep_shared::discover::find_one;
+use lakesweep_shared::erasure_request::{cancel, certificate_key};
+use lakesweep_shared::people::read_identifiers;
 use lakesweep_shared::policy::Policy;
 use lakesweep_shared::report::{RunReport, Status};
 use lakesweep_shared::selftest::{Check, Job, Scratch, Verdict, ids_in, objects_under};
-use lakesweep_shared::steps::discover::find_one;
 use lakesweep_shared::steps::erase::{self, Asked};
 use lakesweep_shared::steps::execution::Execution;
 use lakesweep_shared::steps::input::Input;
@@ -142,7 +143,7 @@ impl Trial<'_> {
             let (report, id) = (self.run(&[job], None).await, &request.summary.id);
             let is_certified = matches!(ctx.storage.size(&self.state.join(&certificate_key(id))).await, Ok(Some(_)));
             if !is_certified {
-                erasure::cancel(&ctx.state, id).await?;
+                cancel(&ctx.state, id).await?;
             }
             let check = self.judge(job, &report?).await;
             if check.status == Verdict::Ok {

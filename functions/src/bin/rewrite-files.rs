@@ -1,9 +1,9 @@
 //! Rewrites data files: row retention, compaction and erasure. It also runs the tasks that a large table hands out.
 
 use lakesweep_functions::{Exit, serve};
+use lakesweep_shared::stage::Stage;
 use lakesweep_shared::steps::batch;
 use lakesweep_shared::steps::run_task::run_task;
-use lakesweep_shared::steps::stage::Stage;
 
 fn main() -> Exit {
     serve(async |deployment, event, deadline| {

@@ -1,28 +1,23 @@
 //! The Athena engine: `VACUUM`, with our guard before it and our own check after it.
 
-mod client;
 mod rewrite;
 mod statement;
 mod vacuum;
 
-pub use self::client::{Athena, QueryState};
-pub use self::vacuum::{Job, Turn};
-use crate::policy::{OlderThan, Orphans, Snapshots};
+use lakesweep_backends::Athena;
+use lakesweep_core::Result;
+use lakesweep_core::catalog::Table;
+use lakesweep_engine::context::Context;
+use lakesweep_engine::state::digest;
 
-/// Whether `VACUUM` can do what these sections ask and no more.
-pub fn check_sections(snapshots: Option<&Snapshots>, orphans: Option<&Orphans>) -> Result<(), &'static str> {
-    let (Some(snapshots), Some(orphans)) = (snapshots, orphans) else {
-        return Err("`engine: athena` needs both `snapshots` and `orphans`, because VACUUM always does both");
-    };
-    if !snapshots.delete_files {
-        return Err("VACUUM always deletes files, so `delete_files: false` needs `engine: native`");
-    }
-    if orphans.every.is_some() {
-        return Err("VACUUM always looks for orphans, so `orphans.every` needs `engine: native`");
-    }
-    let mut ages = snapshots.older_than.iter().chain(&orphans.older_than);
-    if ages.any(|older_than| matches!(older_than.value, OlderThan::Moment(_))) {
-        return Err("Athena counts back from when a query runs, so a date in `older_than` needs `engine: native`");
-    }
-    Ok(())
+pub use self::vacuum::{Job, Turn};
+
+/// `ended` is how many of the table's queries have ended in this run. It tells a statement that is meant to run again
+/// from one that is only sent again.
+async fn send(ctx: &Context, table: &Table, ended: u32, sql: &str) -> Result<String> {
+    let token =
+        format!("lakesweep-{}", digest(&[&ctx.state.root.to_string(), &ctx.run, &table.name, &ended.to_string(), sql]));
+    let id = Athena::connect().await.start(&ctx.policy.athena, &table.entry()?.database, sql, &token).await?;
+    tracing::info!(table = table.name, query = id, sql, "started a query");
+    Ok(id)
 }

@@ -3,24 +3,23 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use async_trait::async_trait;
+use lakesweep_backends::{Athena, QueryState};
+use lakesweep_core::catalog::Table;
+use lakesweep_core::clock::Deadline;
+use lakesweep_core::dating::Question;
+use lakesweep_core::policy::{Class, Terms};
+use lakesweep_core::refusal::Refusal;
+use lakesweep_core::report::{RewriteReport, TableReport, count};
+use lakesweep_core::storage::{Location, Object, Page, Part, Visitor};
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::context::Context;
+use lakesweep_engine::sweep::guard::{self, Approved, Proposal};
+use lakesweep_engine::sweep::journal::Spool;
+use lakesweep_iceberg::{IcebergTable, Outline};
 use serde::{Deserialize, Serialize};
 
-use super::client::{Athena, QueryState};
 use super::statement::{DELETE_THRESHOLD, Name};
 use super::vacuum::{STUMBLES, Turn};
-use crate::catalog::Table;
-use crate::clock::Deadline;
-use crate::context::Context;
-use crate::dating::Question;
-use crate::formats::iceberg::{IcebergTable, Outline};
-use crate::policy::{Class, Terms};
-use crate::report::{RewriteReport, TableReport, count};
-use crate::state::digest;
-use crate::storage::{Location, Object, Page, Part, Visitor};
-use crate::sweep::guard::{self, Approved, Proposal};
-use crate::sweep::journal::Spool;
-use crate::sweep::refusal::Refusal;
-use crate::{Error, Result};
 
 /// Athena's defaults: the size below which it merges files, and how many of them a partition must have.
 const SMALL_FILE: u64 = 384 << 20;
@@ -251,12 +250,7 @@ impl Rewriting {
         let approved = target.review(ctx, table, 0, 0)?.ok_or_else(guard::became_dry_run)?;
         let intent = Spool::new(true).seal(ctx, &approved).await?;
         intent.announce_commit(&ctx.state, &serde_json::json!({"change": {"athena": sql}})).await?;
-        let token = format!(
-            "lakesweep-{}",
-            digest(&[&ctx.state.root.to_string(), &ctx.run, &table.name, &self.ended.to_string(), &sql])
-        );
-        let id = Athena::connect().await.start(&ctx.policy.athena, &table.entry()?.database, &sql, &token).await?;
-        tracing::info!(table = table.name, query = id, sql, "started a query");
+        let id = super::send(ctx, table, self.ended, &sql).await?;
         self.query = Some(id.clone());
         Ok(Turn::Wait(id))
     }

@@ -1,23 +1,23 @@
 //! One table's way through Athena: foresee what will go, set the properties, `VACUUM` in rounds, verify.
 
 use jiff::Timestamp;
+use lakesweep_backends::{Athena, QueryState};
+use lakesweep_core::catalog::Table;
+use lakesweep_core::clock::{self, Deadline, Step};
+use lakesweep_core::policy::{Age, Terms, check_vacuum};
+use lakesweep_core::refusal::Refusal;
+use lakesweep_core::report::TableReport;
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::context::Context;
+use lakesweep_engine::sweep::guard::{self, Proposal};
+use lakesweep_engine::sweep::reclaim::{Mode, Orders, Reclaim};
+use lakesweep_engine::sweep::record::Record;
+use lakesweep_engine::table::VersionedTable;
+use lakesweep_iceberg::{IcebergHistory, IcebergTable, Owner, VACUUM_AGE, VACUUM_KEEP, Window};
 use serde::{Deserialize, Serialize};
 
-use super::client::{Athena, QueryState};
 use super::rewrite::Rewriting;
 use super::statement::Name;
-use crate::catalog::Table;
-use crate::clock::{Deadline, Step};
-use crate::context::Context;
-use crate::formats::iceberg::{IcebergHistory, IcebergTable, Owner, VACUUM_AGE, VACUUM_KEEP, Window};
-use crate::policy::Terms;
-use crate::report::TableReport;
-use crate::state::digest;
-use crate::sweep::guard::{self, Proposal};
-use crate::sweep::reclaim::{Mode, Orders, Reclaim};
-use crate::sweep::record::Record;
-use crate::sweep::refusal::Refusal;
-use crate::{Error, Result, clock};
 
 /// How often a statement is sent again after a commit conflict, or another error that Athena calls passing.
 pub(super) const STUMBLES: u32 = 4;
@@ -98,7 +98,7 @@ impl Target {
     async fn open(ctx: &Context, table: &Table, terms: &Terms, report: &mut TableReport) -> Result<Self> {
         let refuse = |why: String| Err(Refusal::NotForAthena(why).into());
         let (snapshots, orphans) = (terms.snapshots.as_deref(), terms.orphans.as_deref());
-        let checked = super::check_sections(snapshots, orphans);
+        let checked = check_vacuum(snapshots, orphans);
         let (Some(snapshots), Some(orphans), Ok(())) = (snapshots, orphans, checked) else {
             return refuse(checked.err().unwrap_or_default().to_owned());
         };
@@ -209,7 +209,7 @@ impl Job {
         }
         self.expects_expiry = !history.expiring().is_empty();
         self.phase = Phase::Query;
-        let age = crate::policy::Age::from_ms(settings.age_seconds.saturating_mul(1000));
+        let age = Age::from_ms(settings.age_seconds.saturating_mul(1000));
         report.note(format!(
             "VACUUM has one age for snapshots and orphans: {age}, keeping at least {}",
             settings.keep_last
@@ -233,12 +233,7 @@ impl Job {
         } else {
             target.name.vacuum()
         };
-        let token = format!(
-            "lakesweep-{}",
-            digest(&[&ctx.state.root.to_string(), &ctx.run, &table.name, &self.ended.to_string(), &sql])
-        );
-        let id = Athena::connect().await.start(&ctx.policy.athena, &table.entry()?.database, &sql, &token).await?;
-        tracing::info!(table = table.name, query = id, sql, "started a query");
+        let id = super::send(ctx, table, self.ended, &sql).await?;
         self.query = Some(Query { id: id.clone(), sets });
         Ok(Turn::Wait(id))
     }

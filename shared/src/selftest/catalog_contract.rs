@@ -1,11 +1,11 @@
 //! What every [`Catalog`] must do. The tests hold each kind to it, and the self-test a user's own catalog.
 
+use lakesweep_core::catalog::{Catalog, Entry, Kind, Pointer, Protocol, Swap};
+use lakesweep_core::storage::{Storage, locate};
+use lakesweep_core::{Error, Result, clock};
 use serde_json::json;
 
 use super::contract::require;
-use crate::catalog::{Catalog, Entry, Kind, Pointer, Protocol, Swap};
-use crate::storage::{Storage, locate};
-use crate::{Error, Result, clock};
 
 struct Contract<'a> {
     catalog: &'a dyn Catalog,

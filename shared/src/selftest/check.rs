@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use lakesweep_core::Result;
+use lakesweep_jobs::oversight::doctor::{is_denial, rights_named};
 use serde::Serialize;
-
-use crate::Result;
-use crate::oversight::doctor::{is_denial, rights_named};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -3,13 +3,14 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use futures::TryStreamExt;
+use lakesweep_core::catalog::Table;
+use lakesweep_core::storage::{DELETE_BATCH, Location, Object, Part, Storage, Target, locate};
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::context::Context;
+use lakesweep_engine::sweep::apply::first_failure;
+use lakesweep_rows::ParquetFile;
 
 use super::Scratch;
-use crate::catalog::{Kind, Table};
-use crate::context::Context;
-use crate::storage::{DELETE_BATCH, Location, Object, ParquetFile, Part, Storage, Target, locate};
-use crate::sweep::apply::first_failure;
-use crate::{Error, Result, rewrite};
 
 pub async fn objects_under(storage: &dyn Storage, root: &Location) -> Result<Vec<Object>> {
     let (mut parts, mut objects) = (vec![Part::default()], Vec::new());
@@ -24,8 +25,8 @@ pub async fn objects_under(storage: &dyn Storage, root: &Location) -> Result<Vec
 
 /// The first column of every row that a reader of the table gets, in order.
 pub async fn ids_in(ctx: &Context, table: &Table) -> Result<Vec<i64>> {
-    let files: Vec<_> = if matches!(table.kind, Kind::Iceberg | Kind::Delta) {
-        let inputs = rewrite::open(ctx, table).await?.inputs(ctx, &[]).await?;
+    let files: Vec<_> = if table.kind.has_history() {
+        let inputs = ctx.rewritable(table).await?.inputs(ctx, &[]).await?;
         inputs.iter().map(|input| locate(&input.uri)).collect::<Result<_>>()?
     } else {
         let root = table.location()?;

@@ -5,11 +5,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use lakesweep_core::storage::{Location, NewFile, Protection, Removal, Storage, Tags, Target};
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::sweep::apply::first_failure;
 
 use super::{Check, Verdict, objects_under};
-use crate::storage::{Location, NewFile, Protection, Removal, Storage, Tags, Target};
-use crate::sweep::apply::first_failure;
-use crate::{Error, Result};
 
 /// The first so many checks are of what everything else needs: writing, reading, listing and deleting.
 pub const ESSENTIAL: usize = 4;
@@ -179,7 +179,7 @@ pub async fn run(storage: &Arc<dyn Storage>, root: &Location) -> Vec<Check> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::storage::AnyStorage;
+    use lakesweep_backends::AnyStorage;
 
     #[tokio::test]
     async fn local_disk_keeps_the_contract() {

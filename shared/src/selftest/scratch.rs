@@ -1,15 +1,14 @@
 //! The scratch tables of one self-test. Their names and their policy follow from an id, so an execution's input can
 //! never turn that policy on other tables.
 
+use lakesweep_core::catalog::Entry;
+use lakesweep_core::policy::{Engine, Policy, Rule, Source};
+use lakesweep_core::storage::Location;
+use lakesweep_core::{Error, Result, clock};
+use lakesweep_engine::state::check_id;
+use lakesweep_jobs::discover::Selection;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-
-use crate::catalog::Entry;
-use crate::policy::{Engine, Policy, Rule, Source};
-use crate::state::check_id;
-use crate::steps::discover::Selection;
-use crate::storage::Location;
-use crate::{Error, Result, clock};
 
 /// Retention takes what is older, and archiving tags it.
 pub const KEPT_DAYS: i64 = 30;

@@ -2,19 +2,20 @@
 
 use std::time::Instant;
 
+use lakesweep_core::catalog::Table;
+use lakesweep_core::clock::Deadline;
+use lakesweep_core::report::{Cost, Status, TableReport};
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::context::Context;
+use lakesweep_engine::state::{State, check_id};
+use lakesweep_engine::tasks::Handout;
+use lakesweep_jobs::stage::{Stage, Target};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::deployed::{Caught, Deployment, parse_event};
-use super::stage::{Stage, Target, Task};
+use super::stage::Task;
 use crate::athena::Turn;
-use crate::catalog::Table;
-use crate::clock::Deadline;
-use crate::context::Context;
-use crate::report::{Cost, Status, TableReport};
-use crate::state::{State, check_id};
-use crate::tasks::Handout;
-use crate::{Error, Result};
 
 const REPORTS_PER_PAGE: usize = 50;
 

@@ -1,11 +1,11 @@
 //! `lakesweep check` for Terraform, which asks before it lets any other function see a policy.
 
+use lakesweep_core::policy::{Policy, Source};
+use lakesweep_core::{Result, clock};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::deployed::{Deployment, parse_event};
-use crate::policy::{Policy, Source};
-use crate::{Result, clock};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

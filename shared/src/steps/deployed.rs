@@ -3,20 +3,21 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use lakesweep_backends::AnyStorage;
+use lakesweep_core::report::RunReport;
+use lakesweep_core::storage::Location;
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::context::Context;
+use lakesweep_engine::erasure_request::attach_these;
+use lakesweep_engine::state::{State, check_id, run_key};
+use lakesweep_engine::sweep::review::{Plan, Review};
+use lakesweep_engine::sweep::sharing::Sharing;
+use lakesweep_engine::tasks::Tasks;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::local::{context, load_policy};
-use crate::context::Context;
-use crate::erasure::attach_these;
-use crate::report::RunReport;
 use crate::selftest::Scratch;
-use crate::state::{State, check_id, run_key};
-use crate::storage::{AnyStorage, Location};
-use crate::sweep::review::{Plan, Review};
-use crate::sweep::sharing::Sharing;
-use crate::tasks::Tasks;
-use crate::{Error, Result};
 
 pub struct Deployment {
     pub state: State,

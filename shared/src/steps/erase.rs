@@ -3,20 +3,25 @@
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
+use lakesweep_core::catalog::{Kind, Table};
+use lakesweep_core::clock::{self, Deadline};
+use lakesweep_core::policy::{Engine, Pattern};
+use lakesweep_core::report::{ErasureReport, ErasureState, RunReport, TableReport};
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::context::Context;
+use lakesweep_engine::erasure_request::{Request, Summary, attach, follow_renames};
+use lakesweep_engine::state::State;
+use lakesweep_jobs::advice;
+use lakesweep_jobs::discover::{Selection, inventory, missing, neighbours};
+use lakesweep_jobs::erasure::{self, Mode, standing_of};
+use lakesweep_jobs::opened::Opened;
+use lakesweep_jobs::run::{announce, conclude};
+use lakesweep_people::columns::Binding;
+use lakesweep_people::{Identifier, Sheet, is_same_name};
 use roaring::RoaringBitmap;
 
-use super::advice;
-use super::discover::{Selection, inventory, missing, neighbours};
-use super::local::{Watcher, announce, conclude};
+use super::local::Watcher;
 use super::stage::Task;
-use crate::catalog::{Kind, Table};
-use crate::clock::{self, Deadline};
-use crate::context::Context;
-use crate::erasure::{self, Binding, Identifier, Mode, Opened, Request, Sheet, Summary, is_same_name, standing_of};
-use crate::policy::{Engine, Pattern};
-use crate::report::{ErasureState, RunReport, TableReport};
-use crate::state::State;
-use crate::{Error, Result};
 
 /// What a person has asked for.
 pub struct Asked {
@@ -51,10 +56,10 @@ async fn survey(ctx: Context, selection: &Selection) -> Result<(Context, Vec<Tab
         return Err(Error::Usage(format!("{name}: {}", reason.unwrap_or_default())));
     }
     let warnings = advice::idle_holds(&ctx.policy, &inventory.tables);
-    let ctx = erasure::attach(Context { neighbours: Arc::new(neighbours(&ctx.policy, &inventory)), ..ctx }).await?;
+    let ctx = attach(Context { neighbours: Arc::new(neighbours(&ctx.policy, &inventory)), ..ctx }).await?;
     let mut tables = inventory.tables;
     tables.retain(|table| selection.covers(&table.name) && !matches!(table.kind, Kind::View | Kind::ResourceLink));
-    Ok((erasure::follow_renames(ctx, false).await?, tables, warnings))
+    Ok((follow_renames(ctx, false).await?, tables, warnings))
 }
 
 impl Asked {
@@ -67,7 +72,7 @@ impl Asked {
                 table.name
             )));
         }
-        let opened = match Opened::open(ctx, table).await {
+        let opened = match Opened::for_erasure(ctx, table).await {
             // The erasure will name this obstacle. Until it is gone, the table's columns go by their names.
             Err(Error::Skipped(_) | Error::Refused(_)) if own.is_none() && self.sheet.other_columns.is_empty() => {
                 return Ok(Binding { asked_as: table.name.clone(), ..Binding::default() });
@@ -193,7 +198,6 @@ pub async fn status(state: &State, request: &Summary) -> Result<Vec<TableReport>
 
 /// Whether no table has anything left to do for any request.
 pub fn is_settled(tables: &[TableReport]) -> bool {
-    let is_settled =
-        |own: &crate::report::ErasureReport| matches!(own.state, ErasureState::Complete | ErasureState::Cancelled);
+    let is_settled = |own: &ErasureReport| matches!(own.state, ErasureState::Complete | ErasureState::Cancelled);
     tables.iter().all(|table| !table.erasures.is_empty() && table.erasures.iter().all(is_settled))
 }

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use aws_sdk_sfn::Client;
 use aws_sdk_sfn::types::ExecutionStatus;
+use lakesweep_backends::aws::{self, describe};
+use lakesweep_core::clock::{self, new_id};
+use lakesweep_core::report::RunReport;
+use lakesweep_core::storage::Storage;
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::state::{encode, run_id};
 
 use super::input::Input;
 use super::report_run::Ending;
-use crate::aws::{self, describe};
-use crate::report::RunReport;
-use crate::state::{encode, run_id};
-use crate::storage::Storage;
-use crate::{Error, Result, clock};
 
 const LONGEST_POLL: Duration = Duration::from_secs(10);
 
@@ -30,7 +31,7 @@ impl Execution {
         let region = aws_config::Region::new(region.to_owned());
         let client = Client::from_conf(aws_sdk_sfn::config::Builder::from(aws::config().await).region(region).build());
         // With a name, a request that the SDK repeats starts one execution.
-        let name = format!("cli-{}", run_id(clock::now(), &crate::clock::new_id().to_string()));
+        let name = format!("cli-{}", run_id(clock::now(), &new_id().to_string()));
         let request = client.start_execution().state_machine_arn(machine).name(name);
         let reply = request.input(String::from_utf8_lossy(&encode(input)?)).send().await;
         let arn = reply.map_err(|error| Error::request("start the state machine", describe(&error)))?.execution_arn;

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use lakesweep_core::Result;
+use lakesweep_core::report::{Kept, RunReport};
+use lakesweep_engine::state::State;
 use serde::{Deserialize, Serialize};
-
-use crate::Result;
-use crate::report::RunReport;
-use crate::state::State;
 
 const KEY: &str = "tables/heavy.json";
 const FILES: u64 = 100_000;
@@ -28,7 +27,7 @@ impl Heavy {
         for table in &report.tables {
             match table.kept.values().fold(table.deleted_files, |sum, tally| sum + tally.files) {
                 FILES.. => after.tables.insert(table.name.clone()),
-                _ if table.kept.contains_key(&crate::report::Kept::Reachable) => after.tables.remove(&table.name),
+                _ if table.kept.contains_key(&Kept::Reachable) => after.tables.remove(&table.name),
                 _ => false,
             };
         }

@@ -1,13 +1,13 @@
 //! The input of an execution.
 
+use lakesweep_core::policy::Pattern;
+use lakesweep_core::{Error, Result};
+use lakesweep_jobs::discover::Selection;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::deployed::parse_event;
-use super::discover::Selection;
-use crate::policy::Pattern;
 use crate::selftest::Scratch;
-use crate::{Error, Result};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]

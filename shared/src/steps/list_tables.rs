@@ -4,20 +4,20 @@ use std::time::Instant;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
+use lakesweep_core::report::Cost;
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::context::Context;
+use lakesweep_engine::erasure_request::{attach, follow_renames};
+use lakesweep_engine::state::{State, digest, encode, run_id, run_key};
+use lakesweep_jobs::discover::{Discovery, for_run};
+use lakesweep_jobs::stage::{Stage, Target};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::batch::{Batch, batch_key};
 use super::deployed::{Deployment, Run, follow, neighbours_key, parse_event};
-use super::discover::{Discovery, for_run};
 use super::heavy::Heavy;
 use super::input::Input;
-use super::stage::{Stage, Target};
-use crate::context::Context;
-use crate::erasure::{attach, follow_renames};
-use crate::report::Cost;
-use crate::state::{State, digest, encode, run_id, run_key};
-use crate::{Error, Result};
 
 /// Enough batches to keep a Map busy, and few enough that their overhead stays small beside their tables.
 const BATCHES: usize = 20;
@@ -146,7 +146,7 @@ pub(super) fn item(run: &str, index: usize, targets: &[Target], due: &[Stage]) -
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::catalog::{Kind, Table};
+    use lakesweep_core::catalog::{Kind, Table};
 
     #[test]
     fn small_tables_share_a_batch_and_a_large_one_gets_its_own() {

@@ -9,20 +9,27 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::future::LocalBoxFuture;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use lakesweep_backends::{AnyStorage, Catalogs, Routes};
+use lakesweep_core::catalog::{Catalog, Table};
+use lakesweep_core::clock::{self, Deadline, new_id};
+use lakesweep_core::policy::{Policy, Source};
+use lakesweep_core::report::{RunReport, TableReport};
+use lakesweep_core::storage::{Location, Storage};
+use lakesweep_core::{Error, Result};
+use lakesweep_delta::Delta;
+use lakesweep_engine::context::Context;
+use lakesweep_engine::erasure_request::{attach, follow_renames};
+use lakesweep_engine::state::{State, run_id};
+use lakesweep_engine::sweep::review::Review;
+use lakesweep_engine::table::Formats;
+use lakesweep_iceberg::Iceberg;
+use lakesweep_jobs::discover::{Discovery, Selection, for_run};
+use lakesweep_jobs::run::{announce, conclude};
+use lakesweep_jobs::stage::{Stage, Target};
 use tokio::sync::Semaphore;
 
-use super::discover::{Discovery, Selection, for_run};
-use super::stage::{Stage, Target, Task};
+use super::stage::Task;
 use crate::athena::Turn;
-use crate::catalog::{Catalog, Catalogs, Table};
-use crate::clock::{self, Deadline};
-use crate::context::Context;
-use crate::policy::{Policy, Source};
-use crate::report::{Cost, RunReport, TableReport};
-use crate::state::{State, encode, report_key, run_id, run_key};
-use crate::storage::{AnyStorage, Location, Routes, Storage};
-use crate::sweep::review::Review;
-use crate::{Error, Result, erasure, oversight};
 
 const PARALLEL_TABLES: usize = 4;
 /// With pauses that grow to a minute or two, this is well over an hour.
@@ -66,12 +73,12 @@ pub async fn context_with_only(policy: Policy, only: Option<(String, String)>) -
         policy: Arc::new(policy),
         storage,
         catalog,
-        routes,
+        formats: Formats { iceberg: &Iceberg, delta: &Delta },
         neighbours: Arc::default(),
         sharing: Arc::default(),
         leases: Arc::default(),
         tasks: Arc::default(),
-        run: run_id(now, &crate::clock::new_id().to_string()),
+        run: run_id(now, &new_id().to_string()),
         now,
         dry_run: true,
         review: Review::Off,
@@ -109,52 +116,11 @@ fn run_boxed<'a>(ctx: &'a Context, options: &'a Options, watcher: &'a dyn Watche
         let started = clock::now();
         // What a plan has learnt of the other tables is out of date by the time that somebody has agreed to it.
         let fresh = Context { sharing: Arc::default(), ..ctx.clone() };
-        match async { erasure::follow_renames(erasure::attach(fresh).await?, !ctx.dry_run).await }.await {
+        match async { follow_renames(attach(fresh).await?, !ctx.dry_run).await }.await {
             Ok(ctx) => conclude(&ctx, started, sweep(&ctx, options, watcher, started).await).await,
             Err(error) => conclude(ctx, started, Err(error)).await,
         }
     })
-}
-
-/// So that `status` shows the run even if it is killed.
-pub(crate) async fn announce(ctx: &Context, started: Timestamp) -> Result<()> {
-    if ctx.dry_run {
-        return Ok(());
-    }
-    ctx.state.remove_drafts_of_killed_run().await;
-    ctx.state.save(&run_key(&ctx.run), &serde_json::json!({"started": started})).await
-}
-
-/// Certifies finished erasures, closes the report and, unless this is a dry run, saves it.
-pub(crate) async fn conclude(ctx: &Context, started: Timestamp, result: Result<RunReport>) -> RunReport {
-    let mut report =
-        result.unwrap_or_else(|error| RunReport { error: Some(error.to_string()), ..RunReport::default() });
-    if !ctx.dry_run
-        && let Err(error) =
-            erasure::settle(&ctx.state, &ctx.run, &ctx.erasure_ids(), &ctx.erasures, Deadline::NEVER).await
-    {
-        report.error.get_or_insert(error.to_string());
-    }
-    report.warnings.extend(ctx.sharing.warnings().await);
-    report.cost = Cost::of_requests();
-    report.close(&ctx.run, ctx.dry_run, started);
-    if !ctx.erasures.is_empty() {
-        let veiled = encode(&report).ok().and_then(|json| serde_json::from_slice(&ctx.state.veil_bytes(json)).ok());
-        report = veiled.unwrap_or_else(|| RunReport {
-            error: Some("the report could not be rid of identifiers".into()),
-            ..RunReport::default()
-        });
-    }
-    if ctx.dry_run {
-        return report;
-    }
-    if let Err(error) = ctx.state.save(&report_key(&ctx.run), &report).await {
-        report.error.get_or_insert(error.to_string());
-    }
-    if let Err(error) = oversight::publish(&ctx.state, &report).await {
-        report.warnings.push(format!("the run's page was not written: {error}"));
-    }
-    report
 }
 
 async fn sweep(ctx: &Context, options: &Options, watcher: &dyn Watcher, started: Timestamp) -> Result<RunReport> {

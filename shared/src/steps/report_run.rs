@@ -5,6 +5,14 @@ use std::time::Instant;
 use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::IndexMap;
 use jiff::Timestamp;
+use lakesweep_core::clock::Deadline;
+use lakesweep_core::report::{Cost, RunReport, Status, TableReport};
+use lakesweep_core::storage::Location;
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::state::{State, report_key, run_id, run_key};
+use lakesweep_engine::sweep::sharing::Sharing;
+use lakesweep_jobs::stage::Stage;
+use lakesweep_jobs::{erasure, oversight};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -12,13 +20,6 @@ use super::batch::{Batch, Cursor, batch_key, tables_in};
 use super::deployed::{Caught, Deployment, Run, parse_event};
 use super::heavy::Heavy;
 use super::round::{Items, Round, Waiting};
-use super::stage::Stage;
-use crate::clock::Deadline;
-use crate::report::{Cost, RunReport, Status, TableReport};
-use crate::state::{State, report_key, run_id, run_key};
-use crate::storage::Location;
-use crate::sweep::sharing::Sharing;
-use crate::{Error, Result, erasure, oversight};
 
 /// A failed execution's cause holds 32,768 characters.
 const TABLES_NAMED: usize = 10;

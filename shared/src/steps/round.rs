@@ -2,15 +2,15 @@
 //!
 //! The two never run at once, so `max_concurrency` bounds the whole run.
 
+use lakesweep_core::Result;
+use lakesweep_engine::state::{State, digest, encode};
+use lakesweep_engine::tasks::Handout;
+use lakesweep_jobs::stage::Stage;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::batch::Batch;
 use super::list_tables::item;
-use super::stage::Stage;
-use crate::Result;
-use crate::state::{State, digest, encode};
-use crate::tasks::Handout;
 
 pub(super) struct Waiting {
     pub index: usize,

@@ -3,17 +3,18 @@
 use std::time::Instant;
 
 use futures::future::LocalBoxFuture;
+use lakesweep_core::clock::Deadline;
+use lakesweep_core::report::Cost;
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::context::Context;
+use lakesweep_engine::tasks::Task;
+use lakesweep_jobs::erasure;
+use lakesweep_jobs::rewrite::{self, Goal};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::deployed::{Deployment, parse_event};
 use super::list_tables::CHILD_TRANSITIONS;
-use crate::clock::Deadline;
-use crate::context::Context;
-use crate::report::Cost;
-use crate::rewrite::{self, Goal};
-use crate::tasks::Task;
-use crate::{Error, Result, erasure};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

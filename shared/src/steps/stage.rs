@@ -1,78 +1,34 @@
-//! The stages that a table goes through, and one table's place within a stage.
+//! One table's place within a stage, and the job that takes it further.
 
 use futures::future::LocalBoxFuture;
+use lakesweep_core::catalog::Table;
+use lakesweep_core::clock::{Deadline, Step};
+use lakesweep_core::policy::Engine;
+use lakesweep_core::report::TableReport;
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::context::Context;
+use lakesweep_jobs::erasure::{self, Mode};
+use lakesweep_jobs::stage::Stage;
+use lakesweep_jobs::{archive, expire, repair, retain, rewrite};
 use serde::{Deserialize, Serialize};
 
-use super::{expire, retain};
 use crate::athena::{self, Turn};
-use crate::catalog::{Kind, Table};
-use crate::clock::{Deadline, Step};
-use crate::context::Context;
-use crate::erasure::{self, Mode};
-use crate::policy::{Engine, Terms};
-use crate::report::TableReport;
-use crate::{Error, Result, archive, repair, rewrite};
 
-/// In the order in which they run. Retention follows expiry, so that what it drops outlives the run, as the plan said.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Stage {
-    Native,
-    Athena,
-    Retention,
-    Rewrite,
-    Archive,
-}
-
-impl Stage {
-    pub const ALL: [Self; 5] = [Self::Native, Self::Athena, Self::Retention, Self::Rewrite, Self::Archive];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Native => "native",
-            Self::Athena => "athena",
-            Self::Retention => "retention",
-            Self::Rewrite => "rewrite",
-            Self::Archive => "archive",
+/// Refuses a stage that the table's storage does not allow, and makes its files reachable for any other.
+async fn admit(stage: Stage, ctx: &Context, table: &Table) -> Result<()> {
+    match stage {
+        Stage::Native if table.is_in_table_bucket() => Err(Error::Skipped(
+            "`snapshots` and `orphans` are skipped: S3 Tables expires snapshots and deletes files itself".into(),
+        )),
+        Stage::Archive if table.is_in_table_bucket() => {
+            Err(Error::Skipped("`archive` is skipped: S3 Tables lets nobody list or tag a table's files".into()))
         }
+        // An Iceberg table's keys come with its metadata, and an erasure goes on in a table that has been dropped.
+        _ => match ctx.admit(table).await {
+            Err(error) if error.is_lasting() => Ok(()),
+            other => other,
+        },
     }
-
-    /// Refuses a stage that the table's storage does not allow, and makes its files reachable for any other.
-    async fn admit(self, ctx: &Context, table: &Table) -> Result<()> {
-        match self {
-            Self::Native if table.is_in_table_bucket() => Err(Error::Skipped(
-                "`snapshots` and `orphans` are skipped: S3 Tables expires snapshots and deletes files itself".into(),
-            )),
-            Self::Archive if table.is_in_table_bucket() => {
-                Err(Error::Skipped("`archive` is skipped: S3 Tables lets nobody list or tag a table's files".into()))
-            }
-            // An Iceberg table's keys come with its metadata, and an erasure goes on in a table that has been dropped.
-            _ => match ctx.admit(table).await {
-                Err(error) if error.is_lasting() => Ok(()),
-                other => other,
-            },
-        }
-    }
-
-    pub fn applies(self, table: &Table, terms: &Terms) -> bool {
-        let has_files = matches!(table.kind, Kind::Iceberg | Kind::Delta | Kind::Hive | Kind::Folder);
-        let on_athena = table.kind == Kind::Iceberg && terms.engine == Engine::Athena;
-        let native = matches!(table.kind, Kind::Iceberg | Kind::Delta) && !on_athena;
-        match self {
-            Self::Native => native && terms.sweeps(),
-            Self::Athena => on_athena && (terms.sweeps() || terms.rewrites()),
-            Self::Retention => table.leftover.is_some() || (terms.retention.is_some() && has_files),
-            Self::Rewrite => native && terms.rewrites(),
-            Self::Archive => terms.archive.is_some() && has_files,
-        }
-    }
-}
-
-/// A table, and the stages that the policy gives it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Target {
-    pub table: Table,
-    pub stages: Vec<Stage>,
 }
 
 /// One table in one stage. It is saved between invocations.
@@ -121,7 +77,7 @@ impl Task {
     }
 
     async fn take_turn(&mut self, stage: Stage, ctx: &Context, table: &Table, deadline: Deadline) -> Result<Turn> {
-        if let Err(error) = stage.admit(ctx, table).await {
+        if let Err(error) = admit(stage, ctx, table).await {
             return self.settle(stage, ctx, Err(error));
         }
         let request = ctx.erasures_in(&table.name).find(|request| !self.erased.contains(&request.summary.id));

@@ -2,18 +2,20 @@
 
 use aws_sdk_sfn::Client;
 use aws_sdk_sfn::error::ProvideErrorMetadata;
+use lakesweep_backends::aws::{self, Meter, describe};
+use lakesweep_backends::{Athena, QueryState};
+use lakesweep_core::clock::Deadline;
+use lakesweep_core::report::Request;
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::state::{State, check_id};
+use lakesweep_jobs::stage::Stage;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::batch::{self, Cursor, Event};
 use super::deployed::{Deployment, parse_event};
-use super::stage::{Stage, Task};
-use crate::athena::{Athena, QueryState, Turn};
-use crate::aws::{self, Meter, describe};
-use crate::clock::Deadline;
-use crate::report::Request;
-use crate::state::{State, check_id};
-use crate::{Error, Result};
+use super::stage::Task;
+use crate::athena::Turn;
 
 /// Ends the state machine's loop. A Choice after every statement would double the transitions.
 const NO_MORE_QUERIES: &str = "Lakesweep.NoMoreQueries";

@@ -1,16 +1,16 @@
 //! The one step of an execution that undoes a run.
 
 use jiff::Timestamp;
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::context::Context;
+use lakesweep_engine::state::{report_key, run_id};
+use lakesweep_jobs::undo::{self, Options, Revival};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::deployed::{Deployment, parse_event};
 use super::input::Input;
 use super::report_run::Ending;
-use crate::context::Context;
-use crate::state::{report_key, run_id};
-use crate::undo::{self, Options, Revival};
-use crate::{Error, Result};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

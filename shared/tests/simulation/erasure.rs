@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use lakesweep_shared::context::Context;
-use lakesweep_shared::erasure::{Mode, read_identifiers};
+use lakesweep_shared::erasure::Mode;
+use lakesweep_shared::people::read_identifiers;
 use lakesweep_shared::report::RunReport;
 use lakesweep_shared::steps::erase::{self, Asked};
 use serde_json::Value;
@@ -24,7 +25,7 @@ const DAYS_TO_FINISH: u64 = 30;
 pub async fn command(ctx: &Context, table: &str, people: &[i64]) -> Option<RunReport> {
     let (columns, lines) = (vec!["id".to_owned()], people.iter().map(|id| format!("{id}\n")).collect::<String>());
     let sheet = read_identifiers(lines.as_bytes(), &columns, false).unwrap();
-    let selection = lakesweep_shared::steps::discover::Selection(vec![table.parse().unwrap()]);
+    let selection = lakesweep_shared::discover::Selection(vec![table.parse().unwrap()]);
     let asked = Asked { selection, columns, columns_in: Vec::new(), ignored: Vec::new(), sheet };
     let prepared = erase::prepare(ctx.clone(), asked).await.ok()?;
     prepared.request.store(&ctx.state).await.ok()?;

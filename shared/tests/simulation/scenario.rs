@@ -4,13 +4,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use fastrand::Rng;
-use lakesweep_shared::clock;
 use lakesweep_shared::context::Context;
 use lakesweep_shared::policy::{Policy, Source};
 use lakesweep_shared::report::{RunReport, Status};
 use lakesweep_shared::state::State;
 use lakesweep_shared::steps::local::{self, Options};
-use lakesweep_shared::undo;
+use lakesweep_shared::{clock, undo};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use lakesweep_shared::dating::{Cutoff, Dated, Layout};
-use lakesweep_shared::erasure::read_identifiers;
+use lakesweep_shared::people::read_identifiers;
 use lakesweep_shared::policy::{Age, DayEdge, OlderThan, Policy, Source};
 use lakesweep_shared::storage::Location;
 

@@ -1,0 +1,91 @@
+//! Delta as the jobs see it.
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use lakesweep_core::Result;
+use lakesweep_core::catalog::{Kind, Table};
+use lakesweep_core::clock::{Deadline, Step};
+use lakesweep_core::dating::{Basis, Question};
+use lakesweep_core::policy::{Snapshots, Terms};
+use lakesweep_core::report::TableReport;
+use lakesweep_core::storage::{Location, Storage};
+use lakesweep_engine::context::Context;
+use lakesweep_engine::repair::{Examination, Repairable};
+use lakesweep_engine::sweep::sharing::{Reading, Visit};
+use lakesweep_engine::table::holdings::Holdings;
+use lakesweep_engine::table::text_dates::{Dropping, TextDates};
+use lakesweep_engine::table::{Rewritable, TableFormat, VersionedTable};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::aged::drop_aged;
+use crate::log::LogFile;
+use crate::references::read_references;
+use crate::repair::DeltaRepair;
+use crate::rewrite::DeltaRewrite;
+use crate::sweep::expire;
+use crate::table::DeltaTable;
+use crate::table::is_delta;
+
+pub struct Delta;
+
+#[async_trait(?Send)]
+impl TableFormat for Delta {
+    async fn recognise(&self, storage: &dyn Storage, folder: &Location) -> Result<Option<Kind>> {
+        Ok(is_delta(storage, folder).await?.then_some(Kind::Delta))
+    }
+
+    async fn open(&self, ctx: &Context, table: &Table) -> Result<Box<dyn VersionedTable>> {
+        Ok(Box::new(DeltaTable::open(ctx, table).await?))
+    }
+
+    async fn rewritable(&self, ctx: &Context, table: &Table) -> Result<Box<dyn Rewritable>> {
+        Ok(Box::new(DeltaRewrite::open(ctx, table).await?))
+    }
+
+    async fn expire(
+        &self,
+        ctx: &Context,
+        table: &Table,
+        report: &mut TableReport,
+        resume: bool,
+        deadline: Deadline,
+    ) -> Result<Step> {
+        expire(ctx, table, report, resume, deadline).await
+    }
+
+    async fn drop_aged(
+        &self,
+        ctx: &Context,
+        table: &Table,
+        question: &Question,
+        text_dates: Option<&TextDates>,
+        report: &mut TableReport,
+        deadline: Deadline,
+    ) -> Result<Dropping> {
+        drop_aged(ctx, table, question, text_dates, report, deadline).await
+    }
+
+    async fn holdings(&self, ctx: &Context, table: &Table, terms: &Terms, basis: Option<&Basis>) -> Result<Holdings> {
+        DeltaTable::holdings(ctx, table, terms, basis).await
+    }
+
+    async fn examine(&self, exam: &Examination, table: &Table) -> Result<Option<Box<dyn Repairable>>> {
+        Ok(DeltaRepair::examine(exam, table).await?.map(|repair| Box::new(repair) as _))
+    }
+
+    fn references<'a>(
+        &self,
+        ctx: &'a Context,
+        table: &'a Table,
+        since: Option<&'a Value>,
+        history: Option<&'a Snapshots>,
+        visit: Visit<'a>,
+    ) -> BoxFuture<'a, Result<Reading<Value>>> {
+        Box::pin(async move {
+            ctx.admit(table).await?;
+            let since = since.and_then(|commit| LogFile::deserialize(commit).ok());
+            Ok(read_references(ctx, table, since.as_ref(), history, visit).await?.into_json())
+        })
+    }
+}

@@ -1,0 +1,11 @@
+//! What every job and format works through: the context, `state`, the guard, the journal and deletion.
+
+pub mod context;
+pub mod erasure_request;
+pub mod folder;
+pub mod repair;
+pub mod state;
+pub mod sweep;
+pub mod table;
+pub mod tasks;
+pub mod veil;

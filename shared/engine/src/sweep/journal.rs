@@ -1,0 +1,281 @@
+//! The journal: what we mean to delete, written first, and what became of each object, written after.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use lakesweep_core::clock::{self, new_id};
+use lakesweep_core::report::Reason;
+use lakesweep_core::storage::{DELETE_BATCH, Location};
+use lakesweep_core::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use super::guard::Approved;
+use super::review::Act;
+use super::switch;
+use crate::context::Context;
+use crate::state::{Format, State};
+
+const FILES_PER_CHUNK: usize = 10 * DELETE_BATCH;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Doomed {
+    /// Relative to the table's root.
+    pub key: String,
+    pub size: u64,
+    pub reason: Reason,
+    /// What [`crate::storage::Object::version`] was when the file was judged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unless_changed: Option<String>,
+    /// Set if one S3 version is to go for good.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version_id: Option<String>,
+}
+
+impl Doomed {
+    pub fn new(key: String, size: u64, reason: Reason) -> Self {
+        Self { key, size, reason, unless_changed: None, version_id: None }
+    }
+
+    /// What a reviewed plan calls it.
+    pub fn item(&self, root: &Location) -> String {
+        let version =
+            self.unless_changed.as_ref().map(|version| format!(" @{}", version.trim_matches('"'))).unwrap_or_default();
+        format!("{root}/{}{version}", self.key)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Chunk<'a> {
+    files: Cow<'a, [Doomed]>,
+}
+
+/// Collects the files to delete, and writes them to `state` in chunks, so that memory does not grow with them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Spool {
+    /// `None` in a plan, which only counts.
+    job: Option<String>,
+    chunks: u32,
+    waiting: Vec<Doomed>,
+    /// Whether a plan keeps its files after all, to be reviewed.
+    #[serde(skip)]
+    listed: bool,
+}
+
+impl Spool {
+    pub fn new(written: bool) -> Self {
+        Self { job: written.then(|| new_id().to_string()), chunks: 0, waiting: Vec::new(), listed: false }
+    }
+
+    pub fn for_run(ctx: &Context, written: bool) -> Self {
+        Self { listed: ctx.review.is_recording(), ..Self::new(written) }
+    }
+
+    /// Puts a plan's files, as far as they `go`, up for review.
+    pub fn record(&self, ctx: &Context, table: &str, root: &Location, go: impl Fn(&Doomed) -> bool) {
+        self.waiting
+            .iter()
+            .filter(|file| go(file))
+            .for_each(|file| ctx.review.record(table, Act::Delete, &file.item(root)));
+    }
+
+    pub fn push(&mut self, file: Doomed) {
+        if self.job.is_some() || self.listed {
+            self.waiting.push(file);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.chunks == 0 && self.waiting.is_empty()
+    }
+
+    /// Whether nothing has been pushed since [`Spool::seal`].
+    pub fn is_sealed(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    pub async fn flush_full(&mut self, state: &State) -> Result<()> {
+        self.flush(state, self.waiting.len() / FILES_PER_CHUNK * FILES_PER_CHUNK).await
+    }
+
+    async fn flush(&mut self, state: &State, count: usize) -> Result<()> {
+        let Some(job) = &self.job else { return Ok(()) };
+        for files in self.waiting[..count].chunks(FILES_PER_CHUNK) {
+            state.save(&chunk_key(job, self.chunks), &Chunk { files: files.into() }).await?;
+            self.chunks += 1;
+        }
+        self.waiting.drain(..count);
+        Ok(())
+    }
+
+    /// Writes the rest, then the intent that covers all of it. Sealing again, after more was pushed, extends it.
+    pub async fn seal(&mut self, ctx: &Context, approved: &Approved) -> Result<Intent> {
+        approved.confirm(ctx).await?;
+        self.flush(&ctx.state, self.waiting.len()).await?;
+        let intent = Intent {
+            job: self.job.clone().ok_or_else(|| Error::Failed("a plan has no journal".into()))?,
+            run: ctx.run.clone(),
+            table: approved.table().to_owned(),
+            root: approved.root().clone(),
+            chunks: self.chunks,
+            time: clock::now(),
+        };
+        ctx.state.save(&format!("journal/intents/{}/intent.json", intent.job), &intent).await?;
+        Ok(intent)
+    }
+}
+
+fn chunk_key(job: &str, chunk: u32) -> String {
+    format!("journal/intents/{job}/files-{chunk}.json")
+}
+
+/// A written list of files. Deletion reads its keys back from here, so nothing goes that the journal lacks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Intent {
+    pub job: String,
+    pub run: String,
+    pub table: String,
+    pub root: Location,
+    pub chunks: u32,
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Deleted,
+    /// It was gone already.
+    Absent,
+    /// It turned out to be needed after all, or Athena left it.
+    Kept,
+    Failed,
+}
+
+/// One line of the log of deleted objects.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Line<'a> {
+    pub version: u32,
+    pub run: Cow<'a, str>,
+    pub table: Cow<'a, str>,
+    pub key: String,
+    pub size: u64,
+    pub rule: Cow<'a, str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version_id: Option<String>,
+    pub reason: Reason,
+    pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Cow<'a, str>>,
+    /// The other table for whose sake it was kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needed_by: Option<Cow<'a, str>>,
+    pub time: Cow<'a, str>,
+}
+
+/// The rules to name in the log.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rules {
+    pub orphans: Option<String>,
+    pub others: Option<String>,
+}
+
+impl Rules {
+    fn behind(&self, reason: Reason) -> &str {
+        let rule = if reason == Reason::Orphan { &self.orphans } else { &self.others };
+        rule.as_ref().or(self.orphans.as_ref()).map_or("", String::as_str)
+    }
+}
+
+pub struct Settled {
+    pub file: Doomed,
+    pub outcome: Outcome,
+    pub error: Option<String>,
+    pub needed_by: Option<String>,
+}
+
+impl Settled {
+    pub fn new(file: Doomed, outcome: Outcome) -> Self {
+        Self { file, outcome, error: None, needed_by: None }
+    }
+}
+
+impl Intent {
+    pub async fn files(&self, state: &State, chunk: u32) -> Result<Vec<Doomed>> {
+        Ok(state.require::<Chunk>(&chunk_key(&self.job, chunk)).await?.files.into_owned())
+    }
+
+    /// The files of a chunk that have no outcome, whose deletion failed, or that were kept only for another table.
+    pub async fn unfinished(&self, state: &State, chunk: u32) -> Result<Vec<Doomed>> {
+        let mut files = self.files(state, chunk).await?;
+        let lines = read_lines(state, &self.outcomes(state, chunk)).await?;
+        let finished = lines.into_iter().filter(|line| line.outcome != Outcome::Failed && line.needed_by.is_none());
+        let finished: HashSet<_> = finished.map(|line| line.key).collect();
+        files.retain(|file| !finished.contains(&format!("{}/{}", self.root, file.key)));
+        Ok(files)
+    }
+
+    /// The files of a chunk that were deleted, or have no outcome.
+    pub async fn maybe_deleted(&self, state: &State, chunk: u32) -> Result<Vec<Doomed>> {
+        let mut files = self.files(state, chunk).await?;
+        let lines = read_lines(state, &self.outcomes(state, chunk)).await?;
+        let spared: HashSet<_> =
+            lines.into_iter().filter(|line| line.outcome == Outcome::Kept).map(|line| line.key).collect();
+        files.retain(|file| !spared.contains(&format!("{}/{}", self.root, file.key)));
+        Ok(files)
+    }
+
+    /// Written before a commit is sent. `what` says which one.
+    pub async fn announce_commit(&self, state: &State, what: &(impl Serialize + Sync)) -> Result<()> {
+        switch::check(state).await?;
+        state.save(&format!("journal/intents/{}/commit-{}.json", self.job, new_id()), what).await
+    }
+
+    pub async fn record(&self, state: &State, chunk: u32, rules: &Rules, settled: &[Settled]) -> Result<()> {
+        let (root, time) = (self.root.to_string(), format!("{:.3}", clock::now()));
+        let mut text = Vec::new();
+        for Settled { file, outcome, error, needed_by } in settled {
+            let line = Line {
+                version: Format::Journal.version(),
+                run: self.run.as_str().into(),
+                table: self.table.as_str().into(),
+                key: [&root, "/", &file.key].concat(),
+                size: file.size,
+                rule: rules.behind(file.reason).into(),
+                reason: file.reason,
+                outcome: *outcome,
+                version_id: file.version_id.clone(),
+                error: error.as_deref().map(Into::into),
+                needed_by: needed_by.as_deref().map(Into::into),
+                time: time.as_str().into(),
+            };
+            serde_json::to_writer(&mut text, &line)
+                .map_err(|error| Error::request("write the journal", error.to_string()))?;
+            text.push(b'\n');
+        }
+        state.storage().write(&self.outcomes(state, chunk), state.veil_bytes(text)).await
+    }
+
+    fn outcomes(&self, state: &State, chunk: u32) -> Location {
+        outcomes_folder(state, &self.run).join(&format!("{}-{chunk:06}.jsonl", self.job))
+    }
+}
+
+fn outcomes_folder(state: &State, run: &str) -> Location {
+    state.root.join(&format!("journal/outcomes/{run}"))
+}
+
+/// The files that hold a run's log of deleted objects.
+pub async fn outcome_files(state: &State, run: &str) -> Result<Vec<Location>> {
+    let folder = outcomes_folder(state, run);
+    let mut keys: Vec<_> =
+        state.storage().children(&folder, "").await?.objects.into_iter().map(|file| file.key).collect();
+    keys.sort();
+    Ok(keys.iter().filter(|key| key.ends_with(".jsonl")).map(|key| folder.join(key)).collect())
+}
+
+pub async fn read_lines(state: &State, file: &Location) -> Result<Vec<Line<'static>>> {
+    let text = state.storage().get(file, None).await?.unwrap_or_default();
+    let text = state.unveil_bytes(&text);
+    let lines = serde_json::Deserializer::from_slice(&text).into_iter();
+    lines.collect::<Result<_, _>>().map_err(|error| Error::unreadable(file, error))
+}

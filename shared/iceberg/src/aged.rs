@@ -1,0 +1,190 @@
+//! Drops the files that are wholly past their retention from an Iceberg table, in one commit that writes no data.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use lakesweep_core::Result;
+use lakesweep_core::catalog::Table;
+use lakesweep_core::dating::{Dated, Question};
+use lakesweep_core::report::{Kept, TableReport, Tally, count};
+use lakesweep_engine::context::Context;
+use lakesweep_engine::sweep::drops::Dropped;
+use lakesweep_engine::sweep::guard;
+use lakesweep_engine::sweep::journal::Spool;
+use lakesweep_engine::sweep::review::Act;
+use lakesweep_engine::table::VersionedTable;
+use lakesweep_engine::table::text_dates::{Dropping, TextDates};
+
+use crate::avro::Datum;
+use crate::change::{Counts, Deletes, Edit, Entry, Listed, NewSnapshot, Totals};
+use crate::commit::{Attempts, Commit};
+use crate::dates::Dates;
+use crate::live::PARALLEL_READS;
+use crate::manifest::{File, STATUS};
+use crate::metadata::Spec;
+use crate::table::IcebergTable;
+
+/// A manifest's live entries, each with its reason to stay. A delete file's is not used.
+struct Scanned {
+    entries: Vec<(Entry, Option<Kept>)>,
+    counts: Counts,
+    /// The data files that are past the cutoff.
+    old: Vec<String>,
+}
+
+/// Manifests never change, so after a conflict only the new ones are read.
+#[derive(Default)]
+struct Scans<'a> {
+    text_dates: Option<&'a TextDates>,
+    columns: Vec<i64>,
+    by_path: HashMap<String, Scanned>,
+}
+
+#[derive(Default)]
+struct Plan {
+    edits: Vec<Edit>,
+    totals: Totals,
+    dropped: Tally,
+    dropped_deletes: usize,
+    files: Vec<String>,
+    kept: BTreeMap<Kept, Tally>,
+}
+
+impl Scans<'_> {
+    async fn current(&mut self, ctx: &Context, name: &str, table: &IcebergTable, dates: Dates) -> Result<Vec<Listed>> {
+        let manifests = table.manifests(ctx).await?;
+        if std::mem::replace(&mut self.columns, dates.field_ids()) != self.columns {
+            self.by_path.clear();
+        }
+        let dates = Arc::new(dates);
+        let new: Vec<_> =
+            manifests.iter().filter(|listed| !self.by_path.contains_key(&listed.manifest.path)).cloned().collect();
+        let scans = stream::iter(new)
+            .map(|listed| scan(ctx, name, table, listed, dates.clone(), self.text_dates))
+            .buffer_unordered(PARALLEL_READS);
+        self.by_path.extend(scans.try_collect::<Vec<_>>().await?);
+        Ok(manifests)
+    }
+
+    fn plan(&self, manifests: Vec<Listed>) -> Plan {
+        let (mut plan, mut deletes) = (Plan::default(), Deletes::default());
+        let has_deletes = manifests.iter().any(|listed| !listed.is_data);
+        let scanned = |listed: &Listed| self.by_path.get(&listed.manifest.path);
+        for (entry, kept) in
+            manifests.iter().filter(|listed| listed.is_data).filter_map(scanned).flat_map(|scan| &scan.entries)
+        {
+            *kept.map_or(&mut plan.dropped, |why| plan.kept.entry(why).or_default()) += Tally::one(entry.bytes);
+            match kept {
+                None if has_deletes => deletes.goes(entry),
+                _ if has_deletes => deletes.stays(entry),
+                _ => {}
+            }
+        }
+        for mut listed in manifests {
+            // A manifest that holds only an earlier snapshot's deletions has done its job.
+            let Some(scan) = scanned(&listed).filter(|scan| !scan.entries.is_empty()) else { continue };
+            let mut remove = BTreeSet::new();
+            for (position, (entry, kept)) in scan.entries.iter().enumerate() {
+                let goes = if listed.is_data { kept.is_none() } else { deletes.dies(entry) };
+                plan.totals.count(entry, listed.is_data, goes);
+                remove.extend(goes.then_some(position));
+            }
+            plan.dropped_deletes += if listed.is_data { 0 } else { remove.len() };
+            listed.counts.get_or_insert(scan.counts);
+            plan.files.extend_from_slice(&scan.old);
+            plan.edits.push(Edit { listed, remove, scrub: false, merge: false });
+        }
+        plan
+    }
+}
+
+async fn scan(
+    ctx: &Context,
+    name: &str,
+    table: &IcebergTable,
+    listed: Listed,
+    dates: Arc<Dates>,
+    text_dates: Option<&TextDates>,
+) -> Result<(String, Scanned)> {
+    let path = listed.manifest.path.clone();
+    let read = move |listed: &Listed, spec: &Spec, record: Datum, file: Datum| {
+        let dated = if listed.is_data { dates.judge(spec, file) } else { Dated::Unknown };
+        let old = (dated.trusting_bounds() == Dated::Old).then(|| File::from_record(file)).transpose()?;
+        Ok((
+            Entry::read(listed, spec, record, file)?,
+            dated,
+            old,
+            record.get(STATUS).and_then(Datum::long).unwrap_or(0),
+        ))
+    };
+    let mut scanned = Scanned { entries: Vec::new(), counts: Counts::default(), old: Vec::new() };
+    for (entry, dated, old, status) in table.entries(ctx, listed, read).await? {
+        let dated = text_dates.zip(old.as_ref()).map_or(dated, |(dates, file)| dates.settle(&file.path, dated));
+        let mut kept = dated.kept();
+        match old.filter(|_| dated == Dated::Old) {
+            Some(file) if ctx.review.admits(name, Act::Drop, &file.path) => scanned.old.push(file.path),
+            Some(_) => kept = Some(Kept::NotInPlan),
+            None => {}
+        }
+        scanned.counts.add(status, entry.rows);
+        scanned.entries.push((entry, kept));
+    }
+    Ok((path, scanned))
+}
+
+pub async fn drop_aged(
+    ctx: &Context,
+    target: &Table,
+    question: &Question,
+    text_dates: Option<&TextDates>,
+    report: &mut TableReport,
+) -> Result<Dropping> {
+    let mut table = IcebergTable::open(ctx, target).await?;
+    let (mut scans, mut snapshot, mut intent) =
+        (Scans { text_dates, ..Scans::default() }, NewSnapshot::new("delete"), None);
+    let mut attempts = Attempts::new("nothing was dropped");
+    loop {
+        let review = |bytes, of_bytes| guard::review_drop(ctx, target, &table.root, question.cutoff, bytes, of_bytes);
+        review(0, 0)?;
+        let manifests = scans.current(ctx, &target.name, &table, Dates::new(&table.schema()?, question)?).await?;
+        let plan = scans.plan(manifests);
+        if text_dates.is_none() && plan.kept.contains_key(&Kept::UnreadText) {
+            return Ok(Dropping::NeedsTextDates);
+        }
+        report.kept = plan.kept;
+        if plan.dropped.files == 0 {
+            return Ok(Dropping::Done);
+        }
+        table.check_is_the_original(ctx).await?;
+        let live_bytes = report.kept.values().fold(plan.dropped.bytes, |sum, tally| sum + tally.bytes);
+        if let Some(approved) = review(plan.dropped.bytes, live_bytes)? {
+            let intent = match &intent {
+                Some(intent) => intent,
+                None => intent.insert(Spool::new(true).seal(ctx, &approved).await?),
+            };
+            let record =
+                Dropped::of_files(target, &table.root, plan.files, plan.dropped.bytes, question)?.announce(ctx).await?;
+            snapshot.label = Some(record.label().to_owned());
+            let commit = snapshot.commit(ctx, &table, intent, plan.edits, &plan.totals).await?;
+            record.settle(ctx, matches!(commit, Commit::Landed(_)).then(|| snapshot.origin(&table))).await?;
+            if let Commit::Lost { current, .. } = commit {
+                attempts.lose().await?;
+                table = current.newer(ctx).await?.unwrap_or(current);
+                table.check()?;
+                continue;
+            }
+        }
+        report.count_dropped(plan.dropped);
+        if plan.dropped_deletes > 0 {
+            report.note(format!("dropped with the data: {}", count(plan.dropped_deletes as u64, "delete file")));
+        }
+        if let refs @ [_, ..] = table.extra_refs().as_slice() {
+            report.note(format!(
+                "only `main` is changed; its tags and branches ({}) keep their aged data",
+                refs.join(", ")
+            ));
+        }
+        return Ok(Dropping::Done);
+    }
+}

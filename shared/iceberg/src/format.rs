@@ -1,0 +1,106 @@
+//! Iceberg as the jobs see it.
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use lakesweep_core::Result;
+use lakesweep_core::catalog::{Kind, Table};
+use lakesweep_core::clock::{Deadline, Step};
+use lakesweep_core::dating::{Basis, Question};
+use lakesweep_core::policy::{Snapshots, Terms};
+use lakesweep_core::report::TableReport;
+use lakesweep_core::storage::{Location, Part, Storage};
+use lakesweep_engine::context::Context;
+use lakesweep_engine::repair::{Examination, Repairable};
+use lakesweep_engine::sweep::history::is_iceberg_metadata;
+use lakesweep_engine::sweep::sharing::{Reading, Visit};
+use lakesweep_engine::table::holdings::Holdings;
+use lakesweep_engine::table::text_dates::{Dropping, TextDates};
+use lakesweep_engine::table::{Rewritable, TableFormat, VersionedTable};
+use lakesweep_people::{Finding, Lookout};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::aged::drop_aged;
+use crate::erasure::inspect_avro;
+use crate::metadata::is_view;
+use crate::references::ReadVersion;
+use crate::references::read_references;
+use crate::repair::IcebergRepair;
+use crate::rewrite::IcebergRewrite;
+use crate::sweep::expire;
+use crate::table::IcebergTable;
+
+pub struct Iceberg;
+
+#[async_trait(?Send)]
+impl TableFormat for Iceberg {
+    async fn recognise(&self, storage: &dyn Storage, folder: &Location) -> Result<Option<Kind>> {
+        let mut parts = vec![Part { shallow: true, ..Part::of("metadata/".into()) }];
+        while let Some(part) = parts.pop() {
+            let page = storage.list(folder, part).await?;
+            if let Some(file) = page.objects.iter().find(|object| is_iceberg_metadata(&object.key)) {
+                let bytes = storage.get(&folder.join(&file.key), None).await?.unwrap_or_default();
+                return Ok(Some(if is_view(&bytes) { Kind::View } else { Kind::Iceberg }));
+            }
+            parts.extend(page.rest);
+        }
+        Ok(None)
+    }
+
+    async fn open(&self, ctx: &Context, table: &Table) -> Result<Box<dyn VersionedTable>> {
+        Ok(Box::new(IcebergTable::open(ctx, table).await?))
+    }
+
+    async fn rewritable(&self, ctx: &Context, table: &Table) -> Result<Box<dyn Rewritable>> {
+        Ok(Box::new(IcebergRewrite::open(ctx, table).await?))
+    }
+
+    async fn expire(
+        &self,
+        ctx: &Context,
+        table: &Table,
+        report: &mut TableReport,
+        resume: bool,
+        deadline: Deadline,
+    ) -> Result<Step> {
+        expire(ctx, table, report, resume, deadline).await
+    }
+
+    async fn drop_aged(
+        &self,
+        ctx: &Context,
+        table: &Table,
+        question: &Question,
+        text_dates: Option<&TextDates>,
+        report: &mut TableReport,
+        _: Deadline,
+    ) -> Result<Dropping> {
+        drop_aged(ctx, table, question, text_dates, report).await
+    }
+
+    async fn holdings(&self, ctx: &Context, table: &Table, terms: &Terms, basis: Option<&Basis>) -> Result<Holdings> {
+        IcebergTable::holdings(ctx, table, terms, basis).await
+    }
+
+    async fn examine(&self, exam: &Examination, table: &Table) -> Result<Option<Box<dyn Repairable>>> {
+        Ok(IcebergRepair::examine(exam, table).await?.map(|repair| Box::new(repair) as _))
+    }
+
+    fn references<'a>(
+        &self,
+        ctx: &'a Context,
+        table: &'a Table,
+        since: Option<&'a Value>,
+        _: Option<&'a Snapshots>,
+        visit: Visit<'a>,
+    ) -> BoxFuture<'a, Result<Reading<Value>>> {
+        Box::pin(async move {
+            let since = since.and_then(|version| ReadVersion::deserialize(version).ok());
+            Ok(read_references(ctx, table, since.as_ref(), visit).await?.into_json())
+        })
+    }
+
+    fn inspect(&self, lookout: &Lookout, bytes: &[u8]) -> Option<Result<Finding, String>> {
+        bytes.starts_with(b"Obj\x01").then(|| inspect_avro(lookout, bytes))
+    }
+}

@@ -1,0 +1,130 @@
+//! Every file that an Iceberg table's snapshots refer to, for the sake of the tables in whose locations they may lie.
+
+use std::collections::HashSet;
+
+use futures::{StreamExt, stream};
+use lakesweep_core::catalog::{Table, declared_locations, inflate};
+use lakesweep_core::refusal::Refusal;
+use lakesweep_core::storage::locate;
+use lakesweep_core::workers::decode;
+use lakesweep_core::{Error, Result};
+use lakesweep_engine::context::Context;
+use lakesweep_engine::sweep::sharing::{Reading, Visit};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+
+use crate::live::{PARALLEL_READS, list_at};
+use crate::manifest::{File, Manifest, read_files};
+use crate::metadata::{Metadata, Snapshot};
+
+/// How often the table may expire the very files that are being read.
+const READINGS: usize = 10;
+const MIB_IN_FLIGHT: u32 = 64;
+
+/// Many tables are read at once, and share this room for their manifests.
+static ROOM: Semaphore = Semaphore::const_new(MIB_IN_FLIGHT as usize);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReadVersion {
+    metadata: String,
+    uuid: String,
+    /// Snapshots and manifests up to this sequence number have been read. Version 1 has none.
+    sequence: i64,
+}
+
+/// With `since`, tells only of what the table has gained after that version.
+pub async fn read_references(
+    ctx: &Context,
+    table: &Table,
+    since: Option<&ReadVersion>,
+    visit: Visit<'_>,
+) -> Result<Reading<ReadVersion>> {
+    let pointer = async || Ok::<_, Error>(ctx.catalog()?.pointer(table.entry()?).await?.metadata);
+    let mut reading = Reading::default();
+    let listed = table.metadata_file().map(str::to_owned);
+    let first = if listed.is_some() { listed } else { reading.bear(pointer().await)? };
+    let Some(mut uri) = first else { return Ok(reading) };
+    if since.is_none_or(|since| since.metadata != uri) && reading.bear(ctx.admit(table).await)?.is_none() {
+        return Ok(reading);
+    }
+    for _ in 0..READINGS {
+        reading = read_version(ctx, &uri, since, visit).await?;
+        // A file that is gone is no damage if the table has moved on.
+        let current = if reading.gap.is_some() { reading.bear(pointer().await)? } else { None };
+        match current.filter(|current| *current != uri) {
+            Some(current) => uri = current,
+            None => return Ok(reading),
+        }
+    }
+    Err(Error::request(format!("read {}", table.name), "it kept changing"))
+}
+
+async fn read_version(
+    ctx: &Context,
+    uri: &str,
+    since: Option<&ReadVersion>,
+    visit: Visit<'_>,
+) -> Result<Reading<ReadVersion>> {
+    let mut reading = Reading::default();
+    if since.is_some_and(|since| since.metadata == uri) {
+        return Ok(Reading { version: since.cloned(), ..reading });
+    }
+    let Some(bytes) = reading.bear(async { ctx.storage.read(&locate(uri)?).await }.await)? else { return Ok(reading) };
+    let file = uri.to_owned();
+    let (places, parsed) = decode(move || Ok((declared_locations(&bytes), parse(&file, &bytes)))).await?;
+    reading.writes_to = Some(places);
+    let Some(metadata) = reading.bear(parsed)? else { return Ok(reading) };
+
+    // A table that was pointed back at older metadata gives the same numbers out again.
+    let follows = |since: &&ReadVersion| {
+        let is_logged = metadata.metadata_log.iter().any(|entry| entry.metadata_file == since.metadata);
+        let has_outrun_log = metadata.last_sequence_number - since.sequence >= metadata.metadata_log.len() as i64;
+        since.uuid == metadata.table_uuid && since.sequence > 0 && (is_logged || has_outrun_log)
+    };
+    let read_up_to = since.filter(follows).map_or(-1, |since| since.sequence);
+    visit(uri);
+    metadata.metadata_log.iter().for_each(|entry| visit(&entry.metadata_file));
+    metadata.all_statistics().for_each(|file| visit(&file.statistics_path));
+
+    let (mut seen, mut manifests) = (HashSet::new(), Vec::new());
+    let snapshots: Vec<_> = metadata.snapshots.iter().filter(|own| own.sequence_number > read_up_to).collect();
+    snapshots.iter().filter_map(|snapshot| snapshot.manifest_list.as_deref()).for_each(&mut *visit);
+    let mut lists = stream::iter(snapshots)
+        .map(|snapshot| manifests_after(ctx, snapshot, read_up_to))
+        .buffer_unordered(PARALLEL_READS)
+        .boxed();
+    while let Some(list) = lists.next().await {
+        manifests.extend(reading.bear(list)?.into_iter().flatten().filter(|own| seen.insert(own.path.clone())));
+    }
+    manifests.iter().for_each(|manifest| visit(&manifest.path));
+    manifests.retain(|manifest| !manifest.holds_no_live_file());
+    let mut files = stream::iter(manifests).map(|manifest| files_of(ctx, manifest)).buffer_unordered(PARALLEL_READS);
+    while let Some(found) = files.next().await {
+        reading.bear(found)?.iter().flatten().for_each(|file| visit(&file.path));
+    }
+    let (uuid, sequence) = (metadata.table_uuid.clone(), metadata.last_sequence_number);
+    Ok(Reading { version: Some(ReadVersion { metadata: uri.to_owned(), uuid, sequence }), ..reading })
+}
+
+fn parse(uri: &str, bytes: &[u8]) -> Result<Metadata> {
+    let json = inflate(bytes).map_err(|cause| Error::unreadable(uri, cause))?;
+    let metadata = Metadata::parse(&json).map_err(|error| Error::unreadable(uri, error))?;
+    match metadata.format_version {
+        1..=3 => Ok(metadata),
+        version => Err(Refusal::Unsupported(format!("Iceberg format version {version}")).into()),
+    }
+}
+
+async fn manifests_after(ctx: &Context, snapshot: &Snapshot, sequence: i64) -> Result<Vec<Manifest>> {
+    let Some(list) = &snapshot.manifest_list else {
+        return Ok(snapshot.manifests.iter().flatten().cloned().map(Manifest::at).collect());
+    };
+    let listed = list_at(ctx, list, snapshot.summary.files()).await?;
+    Ok(listed.into_iter().filter(|listed| listed.sequence > sequence).map(|listed| listed.manifest).collect())
+}
+
+async fn files_of(ctx: &Context, manifest: Manifest) -> Result<Vec<File>> {
+    let _room = ROOM.acquire_many((manifest.length >> 20).min(MIB_IN_FLIGHT.into()) as u32).await;
+    let bytes = ctx.storage.read(&locate(&manifest.path)?).await?;
+    decode(move || read_files(&bytes, &manifest).map_err(|cause| Error::unreadable(&manifest.path, cause))).await
+}

@@ -1,0 +1,197 @@
+//! The `archive` section for one table: sorts its files into tiers, prices the move, and tags what is due.
+
+use std::collections::{BTreeMap, HashSet};
+
+use jiff::SignedDuration;
+use lakesweep_core::Result;
+use lakesweep_core::catalog::Table;
+use lakesweep_core::clock::{Deadline, Step};
+use lakesweep_core::dating::{Basis, Cutoff, Dated, Question};
+use lakesweep_core::policy::{Age, Archive, Class, DAY_MS, DayEdge, Terms};
+use lakesweep_core::report::{ArchiveReport, TableReport, Tally, count};
+use lakesweep_core::storage::Object;
+use lakesweep_engine::context::Context;
+use lakesweep_engine::sweep::guard;
+use lakesweep_engine::sweep::sharing::Lent;
+
+use super::ledger::{Ledger, object_id};
+use super::money::{self, SMALLEST_MOVED};
+use super::tagging::{Retag, Retagging};
+use super::{view, withdrawal};
+use crate::opened::Opened;
+
+/// No class has a longer minimum than this many months.
+const MONTHS_AHEAD: i64 = 6;
+
+/// One pass over the files. Each is asked, in this order: whether it is due for each tier, whether its object is as old
+/// as the first offline tier, and whether retention takes it now, and within each of the coming months.
+struct Sorting<'a> {
+    ctx: &'a Context,
+    archive: &'a Archive,
+    before: &'a Ledger,
+    lent: Lent,
+    retagging: Retagging,
+    /// The files that stay online for the sake of another table.
+    kept_for: BTreeMap<String, Tally>,
+    report: ArchiveReport,
+    /// Files whose data is due for an offline tier, though the objects are younger than that.
+    rewritten: HashSet<String>,
+    oldest_rewritten_ms: i64,
+}
+
+fn questions(ctx: &Context, terms: &Terms, archive: &Archive) -> Vec<Question> {
+    let zone = &ctx.policy.timezone;
+    let ask = |basis: Basis, age: &Age| {
+        let instant = if matches!(basis, Basis::Modified) {
+            age.before(ctx.now, zone)
+        } else {
+            age.cutoff(ctx.now, zone, DayEdge::StartOfDay)
+        };
+        Question { basis, cutoff: Cutoff::new(instant, zone) }
+    };
+    let tiers = archive.tiers.iter().map(|tier| ask(archive.basis(), &tier.after));
+    let object_age = ask(Basis::Modified, archive.first_offline().map_or(&Age::default(), |tier| &tier.after));
+    let later = |months| ctx.now.checked_add(SignedDuration::from_hours(24 * 30 * months)).unwrap_or(ctx.now);
+    let deletions = terms
+        .retention
+        .iter()
+        .flat_map(|retention| (0..=MONTHS_AHEAD).map(|months| retention.question(later(months), zone)));
+    tiers.chain([object_age]).chain(deletions).collect()
+}
+
+impl Sorting<'_> {
+    /// The coldest tier that the file is due for, and that leaves it readable if another table needs it.
+    fn tier(&mut self, object: &Object, by_tier: &[Dated]) -> Option<Class> {
+        let due = self.archive.tiers.iter().zip(by_tier).filter(|(_, dated)| **dated == Dated::Old);
+        let mut classes = due.map(|(tier, _)| tier.class).rev();
+        let coldest = classes.next()?;
+        let is_online = !object.class.is_some_and(Class::is_offline);
+        match self.lent.borrower_of(&object.key) {
+            Some(borrower) if coldest.is_offline() && is_online => {
+                *self.kept_for.entry(borrower.to_owned()).or_default() += Tally::one(object.size);
+                classes.find(|class| !class.is_offline())
+            }
+            _ => Some(coldest),
+        }
+    }
+
+    fn visit(&mut self, object: Object, answers: Option<&[Dated]>) {
+        // A file that has left the table keeps its tag, which must still be known if it is to be taken back.
+        let (id, tagged) = (object_id(&object), self.before.get(object_id(&object)));
+        self.retagging.ledger.set(id, tagged);
+        let Some(answers) = answers else { return };
+        let (by_tier, rest) = answers.split_at(self.archive.tiers.len());
+        // In a real run, retention has been here first.
+        if self.ctx.dry_run && rest.get(1) == Some(&Dated::Old) {
+            return;
+        }
+        let tier = self.tier(&object, by_tier);
+        let (file, current) = (Tally::one(object.size), object.class.unwrap_or(Class::Standard));
+        *self.report.classes.entry(current).or_default() += file;
+        if current.is_offline() && !tier.is_some_and(Class::is_offline) {
+            self.report.offline_too_soon += file;
+        }
+        if let Some(due) = tier.filter(|due| *due > current) {
+            if object.size < SMALLEST_MOVED {
+                self.report.too_small += file;
+            } else {
+                *self.report.to_move.entry(due).or_default() += file;
+                let months_left = (0..)
+                    .zip(rest.iter().skip(2))
+                    .find(|(_, dated)| **dated == Dated::Old)
+                    .map_or(MONTHS_AHEAD, |(months, _)| months);
+                let months_unused = (due.minimum_days() / 30 - months_left).max(0);
+                self.report.deleted_early += if months_unused > 0 { file } else { Tally::default() };
+                money::add_move(&mut self.report.money, &self.ctx.policy, (current, due), object.size, months_unused);
+            }
+        }
+        if tier.is_none() && matches!(by_tier[0], Dated::Null | Dated::Unreadable | Dated::Unknown) {
+            self.report.undated += file;
+        }
+        match (tier.is_some_and(Class::is_offline), rest[0] == Dated::Old) {
+            (true, false) => {
+                self.oldest_rewritten_ms = self.oldest_rewritten_ms.min(object.modified_ms);
+                self.rewritten.insert(object.key.clone());
+            }
+            (false, true) if self.archive.first_offline().is_some() => self.report.old_objects_with_recent_data += 1,
+            _ => {}
+        }
+        if tagged != tier {
+            self.retagging.add(Retag { key: object.key, id, class: tier });
+        }
+    }
+}
+
+pub async fn run(ctx: &Context, table: &Table, report: &mut TableReport, deadline: Deadline) -> Result<Step> {
+    let terms = ctx.policy.terms(table);
+    let hold = guard::check_hold(ctx, table, None);
+    let (Some(archive), Ok(())) = (terms.archive.as_deref(), &hold) else {
+        // Held data must stay readable, and a tag that is left would still send it offline.
+        let step = withdrawal::run(ctx, table, report, deadline).await?;
+        return if step == Step::Continue { Ok(step) } else { hold.map(Step::Done) };
+    };
+    let source = Opened::open(ctx, table).await?;
+    source.tiers(ctx)?;
+    let Step::Done(lent) = ctx.sharing.survey(ctx, &table.name, source.root(), deadline).await? else {
+        return Ok(Step::Continue);
+    };
+    let approved = source.review_archiving(ctx, table).await?;
+    let archival = source.versioned().and_then(|own| own.archival());
+    let days = archive.first_offline().map(|tier| tier.after.shortest_ms() / DAY_MS);
+    let property = archival.zip(days).and_then(|(own, days)| own.missing_property(days));
+    if let Some(own) = source.versioned().filter(|_| property.is_some()) {
+        own.check_writers(ctx, table)?;
+    }
+
+    let (questions, before) = (questions(ctx, &terms, archive), Ledger::load(&ctx.state, source.root()).await?);
+    let mut sorting = Sorting {
+        ctx,
+        archive,
+        before: &before,
+        lent,
+        retagging: Retagging::default(),
+        kept_for: BTreeMap::new(),
+        report: report.archive.take().map(ArchiveReport::carry_counts).unwrap_or_default(),
+        rewritten: HashSet::new(),
+        oldest_rewritten_ms: i64::MAX,
+    };
+    let outside =
+        source.data_files(ctx, table, &questions, &mut |object, answers| sorting.visit(object, answers)).await?.len()
+            as u64;
+    let Sorting { retagging, kept_for, report: mut found, rewritten, oldest_rewritten_ms, .. } = sorting;
+    found.money.finish();
+    found.offline_before = archive
+        .tiers
+        .iter()
+        .zip(&questions)
+        .find(|(tier, _)| tier.class.is_offline())
+        .map(|(_, question)| question.cutoff.instant);
+    match archival {
+        Some(own) => found.rewritten_by = own.writers_of(ctx, rewritten, oldest_rewritten_ms).await?,
+        None => found.old_objects_with_recent_data = 0,
+    }
+    if outside > 0 {
+        report.note(format!(
+            "not archived, because outside the table's location: {}",
+            count(outside, if matches!(source, Opened::Hive(_)) { "partition" } else { "file" })
+        ));
+    }
+    if matches!(source, Opened::Hive(_)) && found.offline_before.is_some() {
+        report.note("Athena skips a Hive table's offline files without an error, so old rows will seem to be missing");
+    }
+    report.archive = Some(found);
+    report.kept_for = kept_for;
+
+    // Queries are steered away from cold files before any file is sent there.
+    if let Some(wanted) = archive.view.as_ref().filter(|_| table.entry.is_some()) {
+        view::keep(ctx, table, &source, archive, wanted, approved.as_ref(), report).await?;
+    }
+    if let Some((own, (key, value))) = archival.zip(property) {
+        if let Some(approved) = &approved {
+            own.set_property(ctx, approved, key, &value).await?;
+        }
+        report.note(format!("{key} becomes {value}"));
+        report.changed();
+    }
+    retagging.apply(ctx, (table, approved.as_ref()), &before, report, deadline).await
+}

@@ -1,0 +1,79 @@
+//! People in Parquet: data, change and delete files, checkpoints, and files that are none of the table's.
+
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, NullArray, RecordBatch, StructArray};
+use futures::TryStreamExt;
+use lakesweep_core::storage::{Location, Storage};
+use lakesweep_core::{Error, Result};
+use lakesweep_people::{Finder, Finding, Lookout, json};
+use lakesweep_rows::{Batches, Cell, ParquetFile, ParquetReader, Text, may_have_spare_entries};
+use parquet::arrow::ProjectionMask;
+use serde::Deserialize;
+
+use super::dictionaries;
+
+const FOOTER: u64 = 256 << 10;
+
+/// The columns of one file that can tell of people.
+pub struct Telling {
+    pub finder: Finder,
+    width: usize,
+    batches: Batches,
+}
+
+impl Telling {
+    pub fn new(lookout: &Lookout, at: &Location, mut file: ParquetReader) -> Self {
+        let fields = file.schema().fields().clone();
+        let finder = Finder::new(lookout.subject.clone(), &fields, |column| lookout.constant(at, column));
+        file.columns = ProjectionMask::roots(file.parquet_schema(), finder.all_columns());
+        Self { finder, width: fields.len(), batches: file.batches() }
+    }
+
+    /// The next rows, with an array for each of the file's columns. Those that cannot tell hold nothing.
+    pub async fn next(&mut self) -> Result<Option<(Vec<ArrayRef>, usize)>> {
+        let batch = self.batches.try_next().await?;
+        Ok(batch.map(|batch: RecordBatch| {
+            let mut columns = vec![Arc::new(NullArray::new(batch.num_rows())) as ArrayRef; self.width];
+            for (position, array) in self.finder.all_columns().into_iter().zip(batch.columns()) {
+                columns[position] = array.clone();
+            }
+            (columns, batch.num_rows())
+        }))
+    }
+}
+
+async fn checkpoint(lookout: &Lookout, storage: Arc<dyn Storage>, at: &Location, size: u64) -> Result<Finding> {
+    let file = ParquetFile::with_tail(storage, at.clone(), size, FOOTER, Text::AsUtf8).await?;
+    let (mut batches, mut finding) = (file.batches(), Finding::default());
+    while let Some(batch) = batches.try_next().await? {
+        let rows = StructArray::from(batch);
+        for row in 0..rows.len() {
+            let action =
+                serde_json::Value::deserialize(Cell(&rows, row)).map_err(|error| Error::unreadable(at, error))?;
+            json::walk(lookout, &action, &mut finding);
+        }
+    }
+    Ok(finding)
+}
+
+pub async fn inspect(lookout: &Lookout, storage: Arc<dyn Storage>, at: &Location, size: u64) -> Result<Finding> {
+    let file = ParquetFile::with_tail(storage.clone(), at.clone(), size, FOOTER, Text::AsBytes).await?;
+    if file.parquet_schema().columns().iter().any(|leaf| leaf.path().string() == "add.modificationTime") {
+        return checkpoint(lookout, storage, at, size).await;
+    }
+    let (subject, mut finding) = (&lookout.subject, Finding::default());
+    for note in file.metadata().file_metadata().key_value_metadata().into_iter().flatten() {
+        finding.add(note.value.as_ref().and_then(|text| subject.settle(subject.mentioned_in(text.as_bytes())?)));
+    }
+    let (footer, fields) = (file.metadata().clone(), file.schema().fields().clone());
+    let mut telling = Telling::new(lookout, at, file);
+    if may_have_spare_entries(footer.file_metadata()) {
+        dictionaries::inspect((lookout, &telling.finder), (&*storage, at), (&footer, &fields), &mut finding).await?;
+    }
+    while let Some((columns, rows)) = telling.next().await? {
+        telling.finder.rows(&columns, rows, |_, hit| finding.add_row(hit))?;
+        telling.finder.leftovers(&columns, |hit| finding.add(hit));
+    }
+    Ok(finding)
+}

@@ -1,0 +1,143 @@
+//! What an audit tells people and programs.
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use lakesweep_core::catalog::Kind;
+use lakesweep_core::report::{ErasureState, Ignored, Tally, count};
+use lakesweep_engine::table::holdings::Pin;
+use serde::Serialize;
+
+/// Ordered as a report lists them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    Overdue,
+    Unaudited,
+    Held,
+    /// Its storage cannot be listed, and is not ours to delete from.
+    Skipped,
+    Ok,
+}
+
+impl Standing {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Overdue => "overdue",
+            Self::Unaudited => "unaudited",
+            Self::Skipped => "skipped",
+            Self::Held => "held",
+            Self::Ok => "ok",
+        }
+    }
+}
+
+/// The oldest data of a table or of a holding. Dates are in the policy's zone.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Oldest {
+    pub oldest: Option<Date>,
+    /// Whether `oldest` is only the day on which the object was written.
+    pub oldest_is_write_time: bool,
+    pub pin: Option<Pin>,
+    /// The name of the tag, branch or hold.
+    pub pinned_by: Option<String>,
+    /// The first day on which the policy and the grace run out for any of it.
+    pub due_by: Option<Date>,
+    /// The day by which the oldest data, and all that is overdue, will be gone if a run is made every day.
+    pub gone_by: Option<Date>,
+    /// Why there is no such day.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stays_because: Option<&'static str>,
+}
+
+/// The files that one thing pins.
+#[derive(Clone, Debug, Serialize)]
+pub struct Holding {
+    #[serde(flatten)]
+    pub oldest: Oldest,
+    #[serde(flatten)]
+    pub tally: Tally,
+    pub overdue: Tally,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TableAudit {
+    pub name: String,
+    pub format: Kind,
+    pub status: Standing,
+    /// Why the table could not be audited, or not all of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub rules: Vec<String>,
+    pub delete_after: Option<String>,
+    #[serde(flatten)]
+    pub oldest: Oldest,
+    pub overdue: Tally,
+    /// Live files with null or unknown dates, which retention never takes.
+    pub undated: Tally,
+    /// Oldest first.
+    pub holdings: Vec<Holding>,
+    pub notes: Vec<String>,
+}
+
+impl TableAudit {
+    /// A table is unaudited until its files have been looked at.
+    pub fn new(name: &str, format: Kind) -> Self {
+        Self {
+            name: name.to_owned(),
+            format,
+            status: Standing::Unaudited,
+            reason: None,
+            rules: Vec::new(),
+            delete_after: None,
+            oldest: Oldest::default(),
+            overdue: Tally::default(),
+            undated: Tally::default(),
+            holdings: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+}
+
+/// A table in which an open erasure request is past its date, or has none because something is in its way.
+#[derive(Clone, Debug, Serialize)]
+pub struct LateErasure {
+    pub request: String,
+    pub table: String,
+    pub state: ErasureState,
+    pub complete_by: Option<Timestamp>,
+    pub blockers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Audit {
+    pub time: Timestamp,
+    pub grace: String,
+    /// Those in trouble first.
+    pub tables: Vec<TableAudit>,
+    pub uncovered: Vec<Ignored>,
+    pub overdue_erasures: Vec<LateErasure>,
+}
+
+impl Audit {
+    pub fn standing(&self, status: Standing) -> impl Iterator<Item = &TableAudit> {
+        self.tables.iter().filter(move |table| table.status == status)
+    }
+
+    pub fn is_ok(&self) -> bool {
+        self.overdue_erasures.is_empty() && self.tables.iter().all(|table| table.status >= Standing::Held)
+    }
+
+    pub fn summary(&self) -> String {
+        let tally = |status: Standing| {
+            Some(self.standing(status).count()).filter(|tables| *tables > 0).map(|n| format!("{n} {}", status.name()))
+        };
+        let parts = [Standing::Overdue, Standing::Unaudited, Standing::Held, Standing::Ok].map(tally);
+        let parts: Vec<_> = parts.into_iter().flatten().collect();
+        let mut line = count(self.tables.len() as u64, "table");
+        line.extend((!parts.is_empty()).then(|| format!(" ({})", parts.join(", "))));
+        let (uncovered, late) = (self.uncovered.len() as u64, self.overdue_erasures.len() as u64);
+        line.extend((uncovered > 0).then(|| format!("; {} under no rule", count(uncovered, "table"))));
+        line.extend((late > 0).then(|| format!("; {} overdue", count(late, "erasure"))));
+        line
+    }
+}
