@@ -1,21 +1,23 @@
 //! `lakesweep demo`: builds a small lake with a month of history, and sweeps it with the real code.
 
 mod lake;
+#[cfg(test)]
+mod table_contract;
 
 use std::path::{Path, PathBuf};
 
 use lakesweep_shared::context::Context;
+use lakesweep_shared::discover::Selection;
 use lakesweep_shared::policy::Policy;
 use lakesweep_shared::report::{RunReport, Tally, count, size};
-use lakesweep_shared::steps::discover::Selection;
 use lakesweep_shared::steps::local::{self, Options};
 use lakesweep_shared::{Error, Result, clock, repair};
 use serde_json::json;
 
 use crate::args::DEFAULT_POLICY;
-use crate::commands::{self, sweep::sweep};
+use crate::commands::sweep::sweep;
 use crate::output::Answer;
-use crate::render;
+use crate::{commands, render};
 
 pub async fn run(dir: Option<PathBuf>) -> Result<Answer> {
     let fresh = || std::env::temp_dir().join(format!("lakesweep-demo-{}", &clock::new_id().to_string()[..8]));
