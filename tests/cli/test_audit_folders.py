@@ -41,6 +41,15 @@ def test_a_hive_partition_is_due_from_its_last_day(aws, cloud, lakesweep):
     assert (found["oldest"], found["due_by"]) == (str(month), str(next_month + timedelta(days=93)))
 
 
+def test_a_folder_that_two_partitions_share_holds_the_days_of_both(aws, cloud, lakesweep):
+    table = HiveTable(aws, {"day": "date"})
+    for value in (ago(80), ago(10)):
+        table.add(value, location=f"{table.location}/both")
+    keep(cloud, {"tables": ["db.t"]}, column="day")
+
+    assert audit(lakesweep, "ok")["oldest"] == str(ago(80))
+
+
 def test_files_that_runs_cannot_reach_in_a_hive_table_get_no_date(aws, cloud, lakesweep):
     table = HiveTable(aws, {"day": "date"})
     table.add(ago(200), location="s3://lake/elsewhere")
