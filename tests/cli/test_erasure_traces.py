@@ -45,6 +45,23 @@ def test_the_bounds_of_a_persons_other_columns_go_too(disk, lakesweep, format):
     assert traces.in_files(disk, ADA) == set()
 
 
+@pytest.mark.parametrize(
+    ("properties", "state"),
+    [
+        ({"totalSize": "500102"}, "complete"),
+        ({"whole-load": "qzx"}, "complete"),
+        ({"lastWho": "qzx"}, "found"),
+        ({"complaint": "500102"}, "found"),
+    ],
+)
+def test_a_value_in_a_property_is_a_trace_only_where_it_may_mean_the_person(disk, lakesweep, properties, state):
+    table = Iceberg(disk, properties=properties)
+    table.append((1, day(0), "qzx"), (2, day(0), "500102"), (3, day(0), "cy"))
+    table.policy(**NO_HISTORY)
+    progress(erase(lakesweep, values=("qzx", "500102")), state)
+    assert (table.ids(), bool(certificates(disk))) == ([3], state == "complete")
+
+
 def test_an_imported_file_that_only_a_tag_keeps_withholds_the_certificate(disk, lakesweep):
     table = Iceberg(disk)
     file = imported(disk, table, (1, day(0), ZED), (2, day(0), "bob"))

@@ -9,7 +9,7 @@ use crate::lookout::Lookout;
 use crate::subject::{Subject, Value};
 
 /// How the keys begin under which engines keep counts, versions and their own ids.
-const BOOKKEEPING: [&str; 22] = [
+const BOOKKEEPING: &[&str] = &[
     "added-",
     "app-",
     "changed-",
@@ -32,6 +32,16 @@ const BOOKKEEPING: [&str; 22] = [
     "total-",
     "trino",
     "write.",
+    // Tables that come from Hive or Impala.
+    "bucketing_version",
+    "impala.",
+    "last_modified_time",
+    "numFiles",
+    "numPartitions",
+    "numRows",
+    "rawDataSize",
+    "totalSize",
+    "transient_lastDdlTime",
 ];
 
 fn text(value: &Json) -> Option<String> {

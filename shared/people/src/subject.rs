@@ -113,6 +113,22 @@ fn for_each_reading(bytes: &[u8], mut visit: impl FnMut(&str)) {
     }
 }
 
+/// A short name, such as `id`, is part of many words. It counts where it is a word itself: in `user_id` or `userIds`,
+/// but not in `paid`.
+fn names_column(text: &str, name: &str) -> bool {
+    let name = name.to_lowercase();
+    if name.len() >= SHORTEST_TELLING || !name.bytes().all(|byte| byte.is_ascii_lowercase()) {
+        return text.to_lowercase().contains(&name);
+    }
+    let is_name = |word: &[u8]| {
+        let is_plural = matches!(word, [stem @ .., b's' | b'S'] if stem.eq_ignore_ascii_case(name.as_bytes()));
+        is_plural || word.eq_ignore_ascii_case(name.as_bytes())
+    };
+    let in_one_word = |before: &u8, after: &u8| !(before.is_ascii_lowercase() && after.is_ascii_uppercase());
+    let mut runs = text.as_bytes().split(|byte| !byte.is_ascii_alphabetic());
+    runs.any(|letters| is_name(letters) || letters.chunk_by(in_one_word).any(is_name))
+}
+
 pub struct Subject {
     pub people: Arc<People>,
     /// For each part of an identifier, the column, if the table has one.
@@ -276,9 +292,8 @@ impl Subject {
     }
 
     fn is_named_in(&self, text: &str) -> bool {
-        let text = text.to_lowercase();
-        let names = self.lead().into_iter().flat_map(|lead| lead.paths.iter().filter_map(|path| path.last()));
-        names.into_iter().any(|name| text.contains(&name.to_lowercase()))
+        let mut names = self.lead().into_iter().flat_map(|lead| lead.paths.iter().filter_map(|path| path.last()));
+        names.any(|name| names_column(text, name))
     }
 
     /// Somebody's `DELETE` leaves its condition in the log. Only a clause about the key's column counts.
@@ -336,5 +351,21 @@ pub fn typed_number(number: i128, kind: KeyType) -> String {
             format!("{}{whole}.{fraction}", if number < 0 { "-" } else { "" })
         }
         _ => number.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::names_column;
+
+    #[test]
+    fn a_short_name_counts_only_as_a_word() {
+        for text in ["id", "(ID#12L = 7)", "t.`id` = 7", "last_id", "userId", "deletedIDs", "ids"] {
+            assert!(names_column(text, "id"), "{text}");
+        }
+        for text in ["paid = 7", "provider", "is_valid", "Idle"] {
+            assert!(!names_column(text, "id"), "{text}");
+        }
+        assert!(names_column("aBc", "abc") && names_column("lastcustomerseen", "Customer"));
     }
 }
