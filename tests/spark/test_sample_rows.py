@@ -7,8 +7,7 @@ from testbed.samples import IcebergCopy, samples
 
 pytestmark = pytest.mark.spark
 
-# The second has a delete file with more rows than its manifest records, which stops a rewrite.
-NOT_COMPACTED = ("trino_variant", "iceberg_v2_delete_equality_nulls")
+NOT_COMPACTED = ("trino_variant",)
 
 
 @pytest.mark.parametrize("source", samples("iceberg"))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use foldhash::fast::RandomState;
-use lakesweep_core::Result;
+use lakesweep_core::{Error, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::rows::Reading;
@@ -78,8 +78,13 @@ impl Keys {
     pub async fn read(&mut self, reading: &Reading, file: Input, sequence: i64) -> Result<()> {
         let only: Vec<_> = self.paths.iter().map(|path| path[0]).collect();
         let must_have = only.iter().filter_map(|column| field_id(&reading.shape.fields[*column])).collect();
-        let mut file =
-            Reading { only: Some(only), ..reading.clone() }.open(Arc::new(Input { must_have, ..file })).await?;
+        let (recorded, input) = (file.rows.unwrap_or(0), Arc::new(Input { must_have, rows: None, ..file }));
+        let mut file = Reading { only: Some(only), ..reading.clone() }.open(input).await?;
+        // Engines apply every key, even if the manifest counts too few. With too many, some deletes may be lost.
+        if file.total < recorded {
+            let cause = format!("it has {} rows, but the table records {recorded}", file.total);
+            return Err(Error::unreadable(&file.input.uri, cause));
+        }
         let own = self.sequences.len() as u32;
         self.sequences.push(sequence);
         while let Some(columns) = file.next().await? {
