@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use lakesweep_backends::{AnyStorage, Catalogs, Routes};
 use lakesweep_core::catalog::{Catalog, Table};
 use lakesweep_core::clock::{self, Deadline, new_id};
-use lakesweep_core::policy::{Policy, Source};
+use lakesweep_core::policy::{LARGEST_POLICY, Policy, Source};
 use lakesweep_core::report::{RunReport, TableReport};
 use lakesweep_core::storage::{Location, Storage};
 use lakesweep_core::{Error, Result};
@@ -39,7 +39,7 @@ const LONGEST_POLL: Duration = Duration::from_secs(5);
 /// Reads a policy from a local path or from S3. `state` is the deployment's, if there is one.
 pub async fn load_policy(storage: &dyn Storage, file: &str, state: Option<&Location>) -> Result<Policy> {
     let at = Location::resolve(file, Some(Path::new("."))).map_err(Error::Usage)?;
-    let bytes = match storage.get(&at, None).await {
+    let bytes = match storage.get(&at, Some(0..LARGEST_POLICY as u64 + 1)).await {
         Ok(Some(bytes)) => bytes,
         Ok(None) => {
             return Err(Error::Policy(format!("the policy {file} does not exist; `lakesweep init` writes one")));

@@ -34,7 +34,7 @@ pub use self::catalog::{Account, CatalogChoice, Login, PostgresSettings, RestSet
 pub use self::compact::{Bytes, Compact};
 pub use self::engine::check_vacuum;
 pub use self::leftovers::Leftovers;
-pub use self::parse::{Source, decode_text};
+pub use self::parse::{LARGEST_POLICY, Source, decode_text};
 use self::parse::{at_least_one, one_or_many, section, time_zone};
 pub use self::pattern::{FileGlob, Pattern};
 pub use self::retention::Retention;

@@ -15,7 +15,7 @@ use crate::storage::Location;
 use crate::{Error, Result};
 
 const VERSION: u32 = 1;
-const LARGEST_POLICY: usize = 1 << 20;
+pub const LARGEST_POLICY: usize = 1 << 20;
 
 /// Where a policy came from.
 pub struct Source<'a> {
