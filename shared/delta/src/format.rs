@@ -24,8 +24,7 @@ use crate::references::read_references;
 use crate::repair::DeltaRepair;
 use crate::rewrite::DeltaRewrite;
 use crate::sweep::expire;
-use crate::table::DeltaTable;
-use crate::table::is_delta;
+use crate::table::{DeltaTable, is_delta};
 
 pub struct Delta;
 

@@ -69,13 +69,13 @@ pub fn parquet_schema(fields: &Fields) -> Result<SchemaDescriptor> {
 /// A dictionary of such values would overflow, or be as large as the column, after every one had been looked up in it.
 fn hardly_repeats(array: &ArrayRef) -> bool {
     let Some(cells) = Cells::of(array).ok().filter(|cells| cells.len() >= TELLING_ROWS.start) else { return false };
-    let (mut seen, mut key) = (HashSet::with_hasher(foldhash::fast::RandomState::default()), Vec::new());
+    let (rows, mut key) = (cells.len().min(TELLING_ROWS.end), Vec::new());
+    let mut seen = HashSet::with_capacity_and_hasher(rows, foldhash::fast::RandomState::default());
     let is_repeat = |row: &usize| {
         key.clear();
         cells.append_key(*row, &mut key);
         !seen.insert(xxhash_rust::xxh3::xxh3_64(&key))
     };
-    let rows = cells.len().min(TELLING_ROWS.end);
     (0..rows).filter(is_repeat).nth(rows * rows / 2 / MANY_VALUES).is_none()
 }
 
