@@ -4,7 +4,9 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Int64Type};
 use arrow_array::{Array, ArrayRef};
 use arrow_schema::{DataType, TimeUnit};
-use parquet::file::metadata::{FileMetaData, KeyValue};
+use parquet::basic::{ConvertedType, LogicalType, Type};
+use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, KeyValue};
+use parquet::file::statistics::Statistics;
 
 use crate::cells::relabel;
 
@@ -67,6 +69,28 @@ fn first_agreed(kind: &DataType) -> Option<i64> {
 
 pub fn is_early(kind: &DataType, value: i128) -> bool {
     first_agreed(kind).is_some_and(|first| value < first.into())
+}
+
+/// Whether the footer leaves open that the chunk has an early date or time.
+pub fn may_be_early(chunk: &ColumnChunkMetaData) -> bool {
+    let column = chunk.column_descr();
+    let kind = match column.converted_type() {
+        _ if column.physical_type() == Type::INT96 => return true,
+        ConvertedType::DATE => DataType::Date32,
+        ConvertedType::TIMESTAMP_MILLIS => DataType::Timestamp(TimeUnit::Millisecond, None),
+        ConvertedType::TIMESTAMP_MICROS => DataType::Timestamp(TimeUnit::Microsecond, None),
+        _ if matches!(column.logical_type_ref(), Some(LogicalType::Timestamp { .. })) => {
+            DataType::Timestamp(TimeUnit::Nanosecond, None)
+        }
+        _ => return false,
+    };
+    let least = match chunk.statistics() {
+        Some(own) if own.null_count_opt() == Some(chunk.num_values().unsigned_abs()) => return false,
+        Some(Statistics::Int32(own)) => own.min_opt().map(|least| i128::from(*least)),
+        Some(Statistics::Int64(own)) => own.min_opt().map(|least| i128::from(*least)),
+        _ => None,
+    };
+    least.is_none_or(|least| is_early(&kind, least))
 }
 
 pub fn has_early_time(array: &ArrayRef) -> bool {

@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 
 use crate::calendar::Calendar;
 use crate::many_keys::hidden_rows;
+use crate::intact::StoredColumns;
 use crate::masks::{Loaded, Sieve};
 use crate::rows::{Reading, Rows};
 use crate::{Filter, Input, failed};
@@ -35,6 +36,8 @@ pub struct Batch {
     pub share_of_file: f64,
     /// Set if it has dates or times so early that the calendar makes a difference.
     pub calendar: Option<Calendar>,
+    /// Set in the first batch of a row group that has columns as pages. Those hold nothing in any of its batches.
+    pub stored: Option<StoredColumns>,
 }
 
 pub fn select(columns: &[ArrayRef], rows: BooleanBuffer) -> Result<Vec<ArrayRef>> {
@@ -81,9 +84,16 @@ impl Feed {
                 if let Some(columns) = file.next().await? {
                     let rows = columns.first().map_or(0, |column| column.len());
                     let first = file.read - rows as u64;
-                    let matching = self.filter.as_ref().map(|filter| filter.matches(&columns, rows)).transpose()?;
+                    let filter = self.filter.as_ref().filter(|_| !file.is_intact);
+                    let matching = filter.map(|filter| filter.matches(&columns, rows)).transpose()?;
+                    let visible = if file.is_intact {
+                        BooleanBuffer::new_set(rows)
+                    } else {
+                        sieve.visible(&self.loaded, &columns, first, rows)?
+                    };
                     return Ok(Some(Batch {
-                        visible: sieve.visible(&self.loaded, &columns, first, rows)?,
+                        visible,
+                        stored: file.stored.take(),
                         matching: matching.unwrap_or_else(|| BooleanBuffer::new_unset(rows)),
                         from: Place { input: self.done, row: first },
                         row_group: file.row_group,

@@ -6,7 +6,7 @@ use arrow_schema::Field;
 use lakesweep_core::dating::Dated;
 
 use crate::trail::Trail;
-use crate::{Layout, Leaf, Masks, field_id};
+use crate::{Layout, Leaf, Masks, Touched, field_id};
 
 /// A data file, with all that decides what a reader sees of it.
 #[derive(Clone, Debug, Default)]
@@ -34,8 +34,17 @@ pub struct Input {
     pub modified_ms: i64,
     /// The row groups that a job copies, and so does not read. They are in order.
     pub copied: Vec<usize>,
+    /// Set if a job takes the pages of the row groups that lose no row.
+    pub intact: Option<Intact>,
     /// What keeps us from rewriting it faithfully.
     pub flaw: Option<&'static str>,
+}
+
+/// The row groups that are not `touched`, and are stored in no more than `most_bytes`.
+#[derive(Clone, Copy, Debug)]
+pub struct Intact {
+    pub touched: Touched,
+    pub most_bytes: u64,
 }
 
 #[derive(Clone, Debug)]

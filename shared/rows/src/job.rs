@@ -16,14 +16,15 @@ use crate::budget::MB;
 use crate::calendar::Calendar;
 use crate::curve::{Curve, Sample};
 use crate::feed::{Batch, Feed, Place, select};
+use crate::files::Intact;
 use crate::masks::columns_for;
 use crate::order::{Order, sort_keys};
 use crate::rows::Reading;
 use crate::sink::{Destination, Sink};
 use crate::sorter::Sorter;
+use crate::stored_schema::parquet_schema;
 use crate::trail::Spool;
 use crate::verbatim::{self, Stored, Touched};
-use crate::writer::parquet_schema;
 use crate::{Filter, Input, Layout, Masks, Replacement, Shape, failed};
 
 /// What a filter finds in a file.
@@ -156,6 +157,9 @@ impl Job {
         let sizes = verbatim::sizes(&shape.encoding, self.target, self.merges);
         for (index, (input, touched)) in inputs.iter_mut().zip(&self.touched).enumerate() {
             let Some(touched) = touched else { continue };
+            // A row group is added whole, and must not make its file much too large.
+            let most_bytes = (self.target / 4).min(shape.encoding.row_group_bytes() as u64 / 2);
+            Arc::make_mut(input).intact = Some(Intact { touched: *touched, most_bytes });
             for group in verbatim::find(&self.reading, input, *touched, (&schema, &sizes)).await? {
                 Arc::make_mut(input).copied.push(group.position);
                 copies.push_back((Place { input: index, row: group.rows.start }, group));
@@ -193,7 +197,7 @@ impl Job {
                 outputs.note(std::iter::once(first..first + rows))?;
                 outputs.copy(group.fetch(&self.inputs[place.input].uri).await?, share).await?;
             }
-            let Some(batch) = batch else { break };
+            let Some(mut batch) = batch else { break };
             let (first, share) = (extent.ordinal(batch.from), extent.share(batch.from.input, batch.share_of_file));
             let staying = self.staying(&batch);
             let going = &batch.visible & &!&staying;
@@ -211,6 +215,7 @@ impl Job {
                 _ => {
                     let sink = outputs.for_calendar(&batch.calendar);
                     sink.note(staying.set_slices().map(|(start, end)| first + start as u64..first + end as u64))?;
+                    batch.stored.take().map(|stored| sink.write_stored(&stored)).transpose()?;
                     sink.write(columns, share).await?;
                     continue;
                 }

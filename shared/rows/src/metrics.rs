@@ -60,12 +60,11 @@ impl Floats {
 }
 
 /// Adds to one count for each leaf, in the order of [`leaves`]. `hidden` are the nulls of the structs around `columns`.
-pub fn count_floats(columns: &[ArrayRef], hidden: Option<&NullBuffer>, counts: &mut Vec<Floats>, next: &mut usize) {
+pub fn count_floats(columns: &[ArrayRef], hidden: Option<&NullBuffer>, counts: &mut [Floats], next: &mut usize) {
     for column in columns {
         if let Some(inner) = column.as_struct_opt() {
             count_floats(inner.columns(), NullBuffer::union(hidden, inner.nulls()).as_ref(), counts, next);
         } else if !column.data_type().is_nested() {
-            counts.resize_with(counts.len().max(*next + 1), Floats::default);
             if let Some(floats) = column.as_primitive_opt::<Float32Type>() {
                 counts[*next].add_column(floats.values(), NullBuffer::union(hidden, floats.nulls()));
             } else if let Some(floats) = column.as_primitive_opt::<Float64Type>() {
@@ -138,27 +137,31 @@ pub fn leaves(fields: &Fields, footer: &ParquetMetaData, floats: &[Floats]) -> V
     found.into_iter().zip(positions).zip(floats).map(leaf).filter(|leaf| !leaf.path.is_empty()).collect()
 }
 
-impl Leaf {
-    /// Bounds of text or bytes that are at most `length` characters or bytes long. A cut upper bound is raised.
-    pub fn cut(&self, bytes: &[u8], length: usize, is_upper: bool) -> Option<Vec<u8>> {
-        if self.kind != DataType::Utf8 {
-            let mut cut = bytes[..bytes.len().min(length)].to_vec();
-            if is_upper && cut.len() < bytes.len() {
-                cut.truncate(cut.iter().rposition(|byte| *byte < u8::MAX)? + 1);
-                *cut.last_mut()? += 1;
-            }
-            return Some(cut);
-        }
-        let mut cut: String = std::str::from_utf8(bytes).ok()?.chars().take(length).collect();
+/// A bound of text or bytes that is at most `length` characters or bytes long. A cut upper bound is raised.
+pub fn cut(is_text: bool, bytes: &[u8], length: usize, is_upper: bool) -> Option<Vec<u8>> {
+    if !is_text {
+        let mut cut = bytes[..bytes.len().min(length)].to_vec();
         if is_upper && cut.len() < bytes.len() {
-            let raised = loop {
-                if let Some(raised) = (cut.pop()?..=char::MAX).nth(1) {
-                    break raised;
-                }
-            };
-            cut.push(raised);
+            cut.truncate(cut.iter().rposition(|byte| *byte < u8::MAX)? + 1);
+            *cut.last_mut()? += 1;
         }
-        Some(cut.into_bytes())
+        return Some(cut);
+    }
+    let mut cut: String = std::str::from_utf8(bytes).ok()?.chars().take(length).collect();
+    if is_upper && cut.len() < bytes.len() {
+        let raised = loop {
+            if let Some(raised) = (cut.pop()?..=char::MAX).nth(1) {
+                break raised;
+            }
+        };
+        cut.push(raised);
+    }
+    Some(cut.into_bytes())
+}
+
+impl Leaf {
+    pub fn cut(&self, bytes: &[u8], length: usize, is_upper: bool) -> Option<Vec<u8>> {
+        cut(self.kind == DataType::Utf8, bytes, length, is_upper)
     }
 }
 

@@ -36,8 +36,9 @@ pub fn largest_fetch() -> u64 {
 }
 
 /// A file whose footer has been read, and what is to be read of it.
+#[derive(Clone)]
 pub struct ParquetReader {
-    file: ParquetFile,
+    pub(crate) file: ParquetFile,
     footer: ArrowReaderMetadata,
     pub columns: ProjectionMask,
     pub row_groups: Vec<usize>,

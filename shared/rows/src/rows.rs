@@ -17,8 +17,9 @@ use parquet::basic::Type;
 
 use crate::calendar::{Calendar, has_early_time};
 use crate::conform::{absent, conform, from_partition};
+use crate::intact::{self, StoredColumns};
 use crate::naming::{Found, find_columns};
-use crate::parquet_batches::Batches;
+use crate::parquet_batches::{Batches, ParquetReader};
 use crate::parquet_file::{ParquetFile, Text};
 use crate::shape::carried;
 use crate::{Input, Shape, field_id};
@@ -40,12 +41,18 @@ pub struct Reading {
 pub struct Rows {
     reading: Reading,
     pub input: Arc<Input>,
-    batches: Batches,
-    /// For each of the shape's fields that is needed, where a batch has it.
-    positions: Vec<Option<usize>>,
+    file: ParquetReader,
+    /// For each of the shape's fields that is needed, which of the file's columns it is.
+    roots: Vec<Option<usize>>,
+    /// Those of the row group that is being read, and which of the file's columns they have.
+    batches: Option<Batches>,
+    decoded: Vec<usize>,
+    /// Whether that row group is known to lose no row, and has columns as pages.
+    pub is_intact: bool,
+    pub stored: Option<StoredColumns>,
     /// The shape's fields, with text as bytes.
     fields: Fields,
-    /// For each column of a batch.
+    /// For each of the file's columns.
     calendars: Vec<Calendar>,
     /// The file's calendar, if the last batch has dates that it makes a difference to.
     pub early_dates: Option<Calendar>,
@@ -102,14 +109,12 @@ impl Reading {
             Found::Perhaps(_) if input.partition_value(&fields[column]).is_some() => Ok(None),
             found => found.position(&fields[column]),
         };
-        let found = found.iter().enumerate().map(position).collect::<Result<Vec<_>, _>>()?;
-        let roots = Vec::from_iter(found.iter().flatten().copied().collect::<BTreeSet<_>>());
-        let positions = found.iter().map(|root| roots.binary_search(root.as_ref()?).ok()).collect();
+        let roots = found.iter().enumerate().map(position).collect::<Result<Vec<_>, _>>()?;
         let schema = file.parquet_schema();
         let is_int96 = |leaf: &usize| schema.column(*leaf).physical_type() == Type::INT96;
         let int96: Vec<_> =
             (0..schema.num_columns()).filter(is_int96).map(|leaf| schema.get_column_root_idx(leaf)).collect();
-        let calendars = roots.iter().map(|root| Calendar::of(footer, int96.contains(root))).collect();
+        let calendars = (0..stored.len()).map(|root| Calendar::of(footer, int96.contains(&root))).collect();
         let (mut due, mut first) = (VecDeque::new(), 0u64);
         for (position, group) in file.metadata().row_groups().iter().enumerate() {
             let rows = first..first.saturating_add(group.num_rows().unsigned_abs());
@@ -121,15 +126,16 @@ impl Reading {
         if first != total {
             return Err(Error::unreadable(&input.uri, "its row groups do not have as many rows as its footer says"));
         }
-        file.columns = ProjectionMask::roots(file.parquet_schema(), roots);
-        file.row_groups = due.iter().map(|(position, _)| *position).collect();
-        file.batch_bytes = self.batch_bytes;
-        let batches = file.batches();
+        (file.row_groups, file.batch_bytes) = (Vec::new(), self.batch_bytes);
         Ok(Rows {
             reading: self,
             input,
-            batches,
-            positions,
+            file,
+            roots,
+            batches: None,
+            decoded: Vec::new(),
+            is_intact: false,
+            stored: None,
             fields,
             calendars,
             early_dates: None,
@@ -142,30 +148,53 @@ impl Reading {
 }
 
 impl Rows {
-    /// One array for each of the shape's fields. Those that are not needed hold nothing.
-    pub async fn next(&mut self) -> Result<Option<Vec<ArrayRef>>> {
-        let batch = self.batches.try_next().await?;
-        // A batch lies within one row group.
-        let (batch, rows) = match (batch, self.due.front_mut()) {
-            (None, None) => return Ok(None),
-            (Some(batch), Some((position, rows))) if batch.num_rows() as u64 <= rows.end - rows.start => {
-                (self.row_group, self.read) = (*position, rows.start);
-                (batch, rows)
+    async fn begin_row_group(&mut self, position: usize) -> Result<Batches> {
+        let stored = intact::fetch(&self.file, position, &self.input, &self.reading.shape, &self.roots).await?;
+        let as_pages: BTreeSet<_> = stored.iter().flat_map(StoredColumns::positions).collect();
+        let decoded = self.roots.iter().enumerate().filter(|(column, _)| !as_pages.contains(column));
+        self.decoded = Vec::from_iter(decoded.filter_map(|(_, root)| *root).collect::<BTreeSet<_>>());
+        (self.is_intact, self.stored) = (stored.is_some(), stored);
+        let mut file = self.file.clone();
+        file.columns = ProjectionMask::roots(file.parquet_schema(), self.decoded.iter().copied());
+        file.row_groups = vec![position];
+        Ok(file.batches())
+    }
+
+    async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        while let Some((position, rows)) = self.due.front().cloned() {
+            let mut batches = match self.batches.take() {
+                Some(batches) => batches,
+                None => self.begin_row_group(position).await?,
+            };
+            match batches.try_next().await? {
+                None if rows.is_empty() => drop(self.due.pop_front()),
+                Some(batch) if batch.num_rows() as u64 <= rows.end - rows.start => {
+                    (self.batches, self.row_group, self.read) = (Some(batches), position, rows.start);
+                    self.due[0].1.start += batch.num_rows() as u64;
+                    return Ok(Some(batch));
+                }
+                _ => return Err(Error::unreadable(&self.input.uri, "it has fewer rows than its footer says, or more")),
             }
-            _ => return Err(Error::unreadable(&self.input.uri, "it has fewer rows than its footer says, or more")),
-        };
-        rows.start += batch.num_rows() as u64;
-        self.due.pop_front_if(|(_, rows)| rows.is_empty());
+        }
+        Ok(None)
+    }
+
+    /// One array for each of the shape's fields. Those that are not needed, or come as pages, hold nothing.
+    pub async fn next(&mut self) -> Result<Option<Vec<ArrayRef>>> {
+        let Some(batch) = self.next_batch().await? else { return Ok(None) };
         let matters =
             |calendar: &Calendar| matches!(calendar, Calendar::Legacy(_)) || self.reading.shape.footer_tells_calendar;
-        let early =
-            self.calendars.iter().zip(batch.columns()).filter(|(own, column)| matters(own) && has_early_time(column));
+        let calendars = self.decoded.iter().map(|root| &self.calendars[*root]);
+        let early = calendars.zip(batch.columns()).filter(|(own, column)| matters(own) && has_early_time(column));
         let mut early = early.map(|(calendar, _)| calendar);
         self.early_dates = early.next().cloned();
         if early.any(|other| Some(other) != self.early_dates.as_ref()) {
             let what =
                 format!("a file with dates before 1582 and times before 1900 in two calendars ({})", self.input.uri);
             return Err(Refusal::NotRewritable(what).into());
+        }
+        if self.is_intact && self.early_dates.is_some() {
+            return Err(Error::unreadable(&self.input.uri, "it has dates that lie before the bounds in its footer"));
         }
         let columns =
             (0..self.reading.shape.fields.len()).map(|column| self.column(&batch, column)).collect::<Result<_>>()?;
@@ -182,8 +211,9 @@ impl Rows {
         if let Some((_, value)) = input.constants.iter().find(|(name, _)| name == field.name()) {
             return Ok(Arc::new(StringArray::from_iter(std::iter::repeat_n(value.as_deref(), rows))));
         }
-        let array = match self.positions[column] {
-            Some(index) => conform(batch.column(index), field, shape)?,
+        let array = match self.roots[column].map(|root| self.decoded.binary_search(&root)) {
+            Some(Ok(index)) => conform(batch.column(index), field, shape)?,
+            Some(Err(_)) => return Ok(Arc::new(NullArray::new(rows))),
             None if let Some(value) = input.partition_value(field) => from_partition(value, field, rows)?,
             None => absent(field, rows)?,
         };

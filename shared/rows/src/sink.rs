@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::{Fields, Schema, SchemaRef};
+use arrow_array::ArrayRef;
+use arrow_schema::Fields;
 use lakesweep_core::progress::{self, Work};
 use lakesweep_core::storage::{NewFile, Protection, Storage, locate};
 use lakesweep_core::{Result, clock};
@@ -13,17 +13,19 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use crate::budget::{encoder_bytes, is_wide};
 use crate::calendar::{Calendar, is_early};
-use crate::metrics::{Floats, count_floats, leaves, row_group_offsets};
-use crate::shape::carried;
+use crate::encoding::PAGE_BYTES;
+use crate::intact::StoredColumns;
+use crate::metrics::{leaves, row_group_offsets};
+use crate::pages::Limits;
 use crate::trail::{Spool, Trail};
 use crate::verbatim::Fetched;
-use crate::writer::{Writer, parquet_schema};
+use crate::stored_schema::parquet_schema;
+use crate::writer::Writer;
 use crate::{Encoding, Output, Scalar, failed};
 
 /// A row group is held in memory, whatever the table asks for.
 const LARGEST_ROW_GROUP: usize = 128 << 20;
-/// Zstd's tables for a page of this size stay in a core's cache. Larger pages take a fifth longer, and are no smaller.
-const PAGE_BYTES: usize = 96 << 10;
+const DICTIONARY_BYTES: usize = 4 << 20;
 const WIDE_PAGE_BYTES: usize = 2 << 20;
 /// A file is closed between these shares of the target. The lower lies above what counts as a small file.
 const LEAST: f64 = 0.8;
@@ -50,12 +52,10 @@ struct Open {
     uri: String,
     writer: Writer,
     file: NewFile,
-    floats: Vec<Floats>,
 }
 
 pub struct Sink {
     to: Destination,
-    schema: SchemaRef,
     open: Option<Open>,
     /// That of the open file, or of the next.
     trail: Option<Trail>,
@@ -67,8 +67,7 @@ pub struct Sink {
 
 impl Sink {
     pub fn new(to: Destination) -> Self {
-        let schema = Arc::new(Schema::new(to.fields.iter().map(carried).collect::<Fields>()));
-        Self { to, schema, open: None, trail: None, outputs: Vec::new(), calendar: None, twins: Vec::new() }
+        Self { to, open: None, trail: None, outputs: Vec::new(), calendar: None, twins: Vec::new() }
     }
 
     /// The sink for rows whose early dates, if they have any, are in `calendar`.
@@ -105,10 +104,16 @@ impl Sink {
                     .set_column_bloom_filter_ndv(leaf.path().clone(), self.to.rows_per_file.clamp(1000, 1_000_000));
             }
         }
-        let writer = Writer::new(stored, properties.build(), self.to.has_page_index).map_err(failed)?;
+        let row_group_bytes = encoding.row_group_bytes().min(self.to.target as usize);
+        let rows = self.to.rows_per_file as f64 * row_group_bytes as f64 / self.to.target as f64;
+        let limits = Limits {
+            dictionary_bytes: DICTIONARY_BYTES.min(row_group_bytes / 4),
+            rows: if rows > 0.0 { rows as usize } else { usize::MAX },
+        };
+        let writer = Writer::new(&self.to, stored, properties.build(), limits)?;
         let uri = format!("{}{}.{}", self.to.stem, clock::new_id(), encoding.extension());
         let file = NewFile::new(self.to.storage.clone(), locate(&uri)?, self.to.protection.clone());
-        Ok(Open { uri, writer, file, floats: Vec::new() })
+        Ok(Open { uri, writer, file })
     }
 
     /// Says which rows of the inputs are written next.
@@ -125,21 +130,22 @@ impl Sink {
 
     /// `share` is how much of all the rows has now been given. It lets the files come out even, with no small last one.
     pub async fn write(&mut self, columns: Vec<ArrayRef>, share: f64) -> Result<()> {
-        let batch = RecordBatch::try_new(self.schema.clone(), columns).map_err(failed)?;
-        if batch.num_rows() == 0 {
-            return Ok(());
-        }
-        progress::note(Work::Written, batch.num_rows());
-        let Open { writer, floats, .. } = self.opened()?;
-        count_floats(batch.columns(), None, floats, &mut 0);
-        writer.encode(&batch).map_err(failed)?;
-        self.store(share, 0).await
+        let rows @ 1.. = columns.first().map_or(0, |column| column.len()) else { return Ok(()) };
+        progress::note(Work::Written, rows);
+        let writer = &mut self.opened()?.writer;
+        writer.encode(&columns)?;
+        if writer.awaits_rows() { Ok(()) } else { self.store(share, 0).await }
+    }
+
+    /// The other columns of these rows must be written next.
+    pub fn write_stored(&mut self, stored: &StoredColumns) -> Result<()> {
+        self.opened()?.writer.encode_stored(stored)
     }
 
     pub async fn copy(&mut self, group: Fetched, share: f64) -> Result<()> {
         progress::note(Work::Written, group.rows());
-        let (size, Open { writer, floats, .. }) = (group.size(), self.opened()?);
-        group.count_floats(floats).and_then(|()| writer.copy(&group)).map_err(failed)?;
+        let size = group.size();
+        self.opened()?.writer.copy(&group)?;
         drop(group);
         self.store(share, size).await
     }
@@ -159,19 +165,18 @@ impl Sink {
         // The size of rows that are still being encoded is only a guess.
         let most = self.to.encoding.row_group_bytes().min(LARGEST_ROW_GROUP);
         if is_due || writer.pending_bytes() >= most || writer.bytes_in_memory() >= most + encoder_bytes() {
-            writer.end_row_group().map_err(failed)?;
+            writer.end_row_group()?;
         }
         writer.drain_into(file).await?;
         if is_due && writer.finished_bytes() as f64 >= LEAST * target { self.close().await } else { Ok(()) }
     }
 
     async fn close(&mut self) -> Result<()> {
-        let Some(Open { uri, mut writer, mut file, floats }) = self.open.take() else { return Ok(()) };
-        let footer =
-            writer.finish(self.calendar.iter().flat_map(Calendar::footer_entries).collect()).map_err(failed)?;
+        let Some(Open { uri, mut writer, mut file }) = self.open.take() else { return Ok(()) };
+        let footer = writer.finish(self.calendar.iter().flat_map(Calendar::footer_entries).collect())?;
         writer.drain_into(&mut file).await?;
         file.finish().await?;
-        let mut leaves = leaves(&self.to.fields, &footer, &floats);
+        let mut leaves = leaves(&self.to.fields, &footer, &writer.floats);
         // A table's statistics are read in today's calendar, whatever the footer says.
         for leaf in leaves.iter_mut().filter(|_| matches!(self.calendar, Some(Calendar::Legacy(_)))) {
             leaf.bounds.take_if(|(lower, _)| matches!(lower, Scalar::Int(value) if is_early(&leaf.kind, *value)));

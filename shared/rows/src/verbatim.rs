@@ -5,11 +5,10 @@ use std::mem::discriminant;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, TimeUnit};
 use bytes::Bytes;
 use lakesweep_core::storage::locate;
 use lakesweep_core::{Error, Result};
-use parquet::basic::{LogicalType, TimeUnit as Unit, Type};
+use parquet::basic::{Compression, Type};
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::data_type::{DataType as Physical, DoubleType, FloatType};
@@ -17,10 +16,9 @@ use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
-use parquet::file::statistics::Statistics;
 use parquet::schema::types::SchemaDescriptor;
 
-use crate::calendar::is_early;
+use crate::calendar::may_be_early;
 use crate::metrics::Floats;
 use crate::parquet_batches::largest_fetch;
 use crate::parquet_file::{ParquetFile, may_have_spare_entries};
@@ -29,6 +27,8 @@ use crate::{Encoding, Input};
 
 /// A merge encodes smaller row groups again, so that they become one of a good size.
 const LARGE_ROW_GROUP: u64 = 16 << 20;
+/// Any rewrite joins these, if that is quick. Their dictionaries take much of their size.
+const TINY_ROW_GROUP: u64 = 1 << 20;
 const BATCH_ROWS: usize = 8192;
 
 /// The row groups of a file in which a probe has found a row that goes, by their position modulo 64.
@@ -40,7 +40,7 @@ impl Touched {
         self.0 |= 1 << (row_group % 64);
     }
 
-    fn has(self, row_group: usize) -> bool {
+    pub(crate) fn has(self, row_group: usize) -> bool {
         self.0 >> (row_group % 64) & 1 == 1
     }
 }
@@ -50,6 +50,8 @@ pub fn sizes(encoding: &Encoding, target: u64, merges: bool) -> Range<u64> {
     let wanted = encoding.row_group_bytes() as u64;
     if merges {
         LARGE_ROW_GROUP.min(wanted / 2)..largest_fetch().min(wanted * 5 / 2).min(target)
+    } else if matches!(encoding.codec, Compression::ZSTD(_)) {
+        TINY_ROW_GROUP.min(wanted / 2)..largest_fetch()
     } else {
         0..largest_fetch()
     }
@@ -62,30 +64,20 @@ fn is_float(chunk: &ColumnChunkMetaData) -> bool {
 /// The table's statistics are worked out from the footer, and an early date means what its own footer says.
 fn has_usable_statistics(chunk: &ColumnChunkMetaData) -> bool {
     let Some(statistics) = chunk.statistics().filter(|own| own.null_count_opt().is_some()) else { return false };
-    let kind = match chunk.column_descr().logical_type_ref() {
-        Some(LogicalType::Date) => DataType::Date32,
-        Some(LogicalType::Timestamp { unit: Unit::NANOS, .. }) => DataType::Timestamp(TimeUnit::Nanosecond, None),
-        Some(LogicalType::Timestamp { .. }) => DataType::Timestamp(TimeUnit::Microsecond, None),
-        _ => DataType::Null,
-    };
-    let least = match statistics {
-        Statistics::Int32(own) => own.min_opt().map(|least| i128::from(*least)),
-        Statistics::Int64(own) => own.min_opt().map(|least| i128::from(*least)),
-        _ => None,
-    };
     let has_bounds = statistics.min_bytes_opt().and(statistics.max_bytes_opt()).is_some();
     let is_all_null = statistics.null_count_opt() == Some(chunk.num_values().unsigned_abs());
-    is_all_null || (has_bounds && !statistics.is_min_max_deprecated() && !least.is_some_and(|own| is_early(&kind, own)))
+    is_all_null || (has_bounds && !statistics.is_min_max_deprecated() && !may_be_early(chunk))
 }
 
-/// Where a row group lies in a file of `size` bytes. `None` if its footer makes no sense.
-fn place(group: &RowGroupMetaData, size: u64) -> Option<Range<u64>> {
-    let own = |chunk: &ColumnChunkMetaData| {
-        let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok()?;
-        let end = start.checked_add(u64::try_from(chunk.compressed_size()).ok()?)?;
-        (start > 0 && end <= size && chunk.file_path().is_none()).then_some(start..end)
-    };
-    let chunks = group.columns().iter().map(own).collect::<Option<Vec<_>>>()?;
+/// Where a chunk lies in a file of `size` bytes. `None` if its footer makes no sense.
+pub fn place_of_chunk(chunk: &ColumnChunkMetaData, size: u64) -> Option<Range<u64>> {
+    let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok()?;
+    let end = start.checked_add(u64::try_from(chunk.compressed_size()).ok()?)?;
+    (start > 0 && end <= size && chunk.file_path().is_none()).then_some(start..end)
+}
+
+pub fn place(group: &RowGroupMetaData, size: u64) -> Option<Range<u64>> {
+    let chunks = group.columns().iter().map(|chunk| place_of_chunk(chunk, size)).collect::<Option<Vec<_>>>()?;
     Some(chunks.iter().map(|own| own.start).min()?..chunks.iter().map(|own| own.end).max()?)
 }
 
@@ -210,10 +202,9 @@ impl Fetched {
     }
 
     /// As [`super::metrics::count_floats`]. Only these columns are decoded, since no footer counts NaN.
-    pub fn count_floats(&self, counts: &mut Vec<Floats>) -> ParquetResult<()> {
-        let flat = || self.metadata().columns().iter().filter(|chunk| chunk.column_descr().max_rep_level() == 0);
-        counts.resize_with(flat().count(), Floats::default);
-        flat().zip(counts).try_for_each(|(chunk, floats)| match chunk.column_type() {
+    pub fn count_floats(&self, counts: &mut [Floats]) -> ParquetResult<()> {
+        let flat = self.metadata().columns().iter().filter(|chunk| chunk.column_descr().max_rep_level() == 0);
+        flat.zip(counts).try_for_each(|(chunk, floats)| match chunk.column_type() {
             Type::FLOAT => self.count::<FloatType>(chunk, floats),
             Type::DOUBLE => self.count::<DoubleType>(chunk, floats),
             _ => Ok(()),

@@ -4,67 +4,30 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::{DataType, Field, Fields, Schema};
+use arrow_array::ArrayRef;
+use arrow_schema::{FieldRef, Schema, SchemaRef};
+use lakesweep_core::Result;
 use lakesweep_core::storage::NewFile;
-use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
-use parquet::basic::LogicalType;
-use parquet::errors::Result;
+use parquet::basic::Compression;
+use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{KeyValue, ParquetMetaData};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+use parquet::schema::types::SchemaDescriptor;
 
+use crate::intact::StoredColumns;
+use crate::metrics::{Floats, count_floats};
+use crate::pages::{self, Encode, Limits, Zstd};
+use crate::shape::carried;
+use crate::sink::Destination;
 use crate::verbatim::Fetched;
-use crate::{Cells, UUID, VARIANT, field_id};
+use crate::{Cells, failed};
 
 /// So many rows tell how often a column's values repeat. A batch of a wide table has few.
 const TELLING_ROWS: Range<usize> = 512..4096;
-/// A dictionary is not worth having for more values than this.
+/// The library's dictionary is not worth having for more values than this.
 const MANY_VALUES: usize = 200_000;
-
-/// The ids of the columns that have this fact.
-fn ids_of(fact: &str, field: &Field) -> Vec<i64> {
-    match field.data_type() {
-        _ if field.metadata().contains_key(fact) => field_id(field).into_iter().collect(),
-        DataType::Struct(fields) => fields.iter().flat_map(|field| ids_of(fact, field)).collect(),
-        DataType::List(inner) | DataType::Map(inner, _) => ids_of(fact, inner),
-        _ => Vec::new(),
-    }
-}
-
-/// Arrow has neither UUIDs nor variants, so their annotations are put on afterwards.
-fn annotate(kind: &TypePtr, uuids: &[i64], variants: &[i64]) -> Result<TypePtr> {
-    let facts = kind.get_basic_info();
-    let is_among = |ids: &[i64]| facts.has_id() && ids.contains(&facts.id().into());
-    Ok(Arc::new(match &**kind {
-        Type::GroupType { fields, .. } if is_among(variants) => Type::group_type_builder(facts.name())
-            .with_logical_type(Some(LogicalType::Variant { specification_version: Some(1) }))
-            .with_repetition(facts.repetition())
-            .with_id(Some(facts.id()))
-            .with_fields(fields.clone())
-            .build()?,
-        Type::GroupType { fields, .. } => {
-            let fields = fields.iter().map(|field| annotate(field, uuids, variants)).collect::<Result<_>>()?;
-            Type::GroupType { basic_info: facts.clone(), fields }
-        }
-        Type::PrimitiveType { physical_type, .. } if is_among(uuids) => {
-            let uuid =
-                Type::primitive_type_builder(facts.name(), *physical_type).with_logical_type(Some(LogicalType::Uuid));
-            uuid.with_length(16).with_repetition(facts.repetition()).with_id(Some(facts.id())).build()?
-        }
-        other => other.clone(),
-    }))
-}
-
-/// How these columns are stored.
-pub fn parquet_schema(fields: &Fields) -> Result<SchemaDescriptor> {
-    let [uuids, variants] =
-        [UUID, VARIANT].map(|fact| fields.iter().flat_map(|field| ids_of(fact, field)).collect::<Vec<_>>());
-    let plain = ArrowSchemaConverter::new().convert(&Schema::new(fields.clone()))?;
-    annotate(&plain.root_schema_ptr(), &uuids, &variants).map(SchemaDescriptor::new)
-}
 
 /// A dictionary of such values would overflow, or be as large as the column, after every one had been looked up in it.
 fn hardly_repeats(array: &ArrayRef) -> bool {
@@ -79,50 +42,138 @@ fn hardly_repeats(array: &ArrayRef) -> bool {
     (0..rows).filter(is_repeat).nth(rows * rows / 2 / MANY_VALUES).is_none()
 }
 
+struct Column {
+    field: FieldRef,
+    leaves: Range<usize>,
+    /// Where its first leaf is among the [`Writer::floats`].
+    counted_at: usize,
+    is_ours: bool,
+    /// Whichever of the two encodes it, once the row group has any of its values.
+    ours: Option<Box<dyn Encode>>,
+    library: Vec<ArrowColumnWriter>,
+    /// How many rows it has been given as pages, ahead of the other columns.
+    ahead: usize,
+}
+
 pub struct Writer {
     file: SerializedFileWriter<Vec<u8>>,
-    /// Those of the row group that is being encoded, if one is.
-    columns: Vec<ArrowColumnWriter>,
+    schema: SchemaRef,
+    columns: Vec<Column>,
+    has_row_group: bool,
+    codec: Compression,
+    zstd: Zstd,
+    limits: Limits,
     /// A file has page indexes for all of its row groups or for none.
     has_page_index: bool,
+    /// One for each leaf that lies in no list or map.
+    pub floats: Vec<Floats>,
 }
 
 impl Writer {
-    pub fn new(stored: SchemaDescriptor, properties: WriterProperties, has_page_index: bool) -> Result<Self> {
-        let file = SerializedFileWriter::new(Vec::new(), stored.root_schema_ptr(), properties.into())?;
-        Ok(Self { file, columns: Vec::new(), has_page_index })
+    pub fn new(to: &Destination, stored: SchemaDescriptor, settings: WriterProperties, limits: Limits) -> Result<Self> {
+        let (mut columns, mut leaves, mut counted) = (Vec::new(), 0..0, 0);
+        for (root, field) in to.fields.iter().map(carried).enumerate() {
+            let own = (leaves.end..stored.num_columns()).take_while(|leaf| stored.get_column_root_idx(*leaf) == root);
+            leaves = leaves.end..leaves.end + own.count();
+            let is_ours = pages::physical_type(&field, &to.encoding).is_some();
+            let (ours, library, counted_at) = (None, Vec::new(), counted);
+            columns.push(Column { field, leaves: leaves.clone(), counted_at, is_ours, ours, library, ahead: 0 });
+            counted += leaves.clone().filter(|leaf| stored.column(*leaf).max_rep_level() == 0).count();
+        }
+        let level = if let Compression::ZSTD(level) = to.encoding.codec { level.compression_level() } else { 0 };
+        Ok(Self {
+            file: SerializedFileWriter::new(Vec::new(), stored.root_schema_ptr(), settings.into()).map_err(failed)?,
+            schema: Arc::new(Schema::new(Vec::from_iter(columns.iter().map(|column| column.field.clone())))),
+            columns,
+            has_row_group: false,
+            codec: to.encoding.codec,
+            zstd: Zstd::new(level).map_err(failed)?,
+            limits,
+            has_page_index: to.has_page_index,
+            floats: vec![Floats::default(); counted],
+        })
     }
 
     /// The first rows decide which columns have dictionaries. The library takes such settings only from a file.
-    fn begin_row_group(&self, first: &RecordBatch) -> Result<Vec<ArrowColumnWriter>> {
-        let mut properties = WriterProperties::clone(self.file.properties()).into_builder();
-        for (field, _) in first.schema_ref().fields().iter().zip(first.columns()).filter(|(_, own)| hardly_repeats(own))
-        {
-            properties = properties.set_column_dictionary_enabled(vec![field.name().clone()].into(), false);
+    fn begin_library_columns(&mut self, first: &[ArrayRef]) -> parquet::errors::Result<()> {
+        let mut settings = WriterProperties::clone(self.file.properties()).into_builder();
+        for (column, _) in self.columns.iter().zip(first).filter(|(own, array)| !own.is_ours && hardly_repeats(array)) {
+            settings = settings.set_column_dictionary_enabled(vec![column.field.name().clone()].into(), false);
         }
-        let schema = self.file.schema_descr().root_schema_ptr();
-        let model = SerializedFileWriter::new(std::io::sink(), schema, properties.build().into())?;
-        ArrowRowGroupWriterFactory::new(&model, first.schema()).create_column_writers(0)
-    }
-
-    pub fn encode(&mut self, batch: &RecordBatch) -> Result<()> {
-        if self.columns.is_empty() {
-            self.columns = self.begin_row_group(batch)?;
-        }
-        let mut writers = self.columns.iter_mut();
-        for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-            compute_leaves(field, array)?.iter().zip(&mut writers).try_for_each(|(leaf, writer)| writer.write(leaf))?;
+        let stored = self.file.schema_descr().root_schema_ptr();
+        let model = SerializedFileWriter::new(std::io::sink(), stored, settings.build().into())?;
+        let mut writers = ArrowRowGroupWriterFactory::new(&model, self.schema.clone()).create_column_writers(0)?;
+        for column in self.columns.iter_mut().rev() {
+            let own = writers.split_off(column.leaves.start);
+            column.library = if column.is_ours { Vec::new() } else { own };
         }
         Ok(())
     }
 
+    fn begin_our_columns(&mut self) {
+        for column in self.columns.iter_mut().filter(|column| column.is_ours && column.ours.is_none()) {
+            let leaf = self.file.schema_descr().column(column.leaves.start);
+            column.ours = Some(pages::encoder(leaf, self.codec, self.limits));
+        }
+    }
+
+    pub fn encode_stored(&mut self, stored: &StoredColumns) -> Result<()> {
+        self.begin_our_columns();
+        for (position, chunk) in &stored.chunks {
+            let column = &mut self.columns[*position];
+            let encoder = column.ours.as_mut().ok_or_else(|| failed("pages were read for the wrong column"))?;
+            encoder.add_stored(chunk, &mut self.zstd, &mut self.floats[column.counted_at])?;
+            column.ahead += stored.rows;
+        }
+        Ok(())
+    }
+
+    /// Whether some columns have rows that the others still lack.
+    pub fn awaits_rows(&self) -> bool {
+        self.columns.iter().any(|column| column.ahead > 0)
+    }
+
+    pub fn encode(&mut self, arrays: &[ArrayRef]) -> Result<()> {
+        self.begin_our_columns();
+        if !std::mem::replace(&mut self.has_row_group, true) && self.columns.iter().any(|column| !column.is_ours) {
+            self.begin_library_columns(arrays).map_err(failed)?;
+        }
+        for (column, array) in self.columns.iter_mut().zip(arrays) {
+            if column.ahead > 0 {
+                column.ahead = column.ahead.checked_sub(array.len()).ok_or_else(|| failed("columns are out of step"))?;
+                continue;
+            }
+            let field = &column.field;
+            if field.data_type() != array.data_type() {
+                return Err(failed(format!("the column `{}` has been read as another type", field.name())));
+            }
+            if !field.is_nullable() && array.null_count() > 0 {
+                return Err(pages::null_in_required(field.name()));
+            }
+            count_floats(std::slice::from_ref(array), None, &mut self.floats, &mut { column.counted_at });
+            match &mut column.ours {
+                Some(encoder) => encoder.add_array(array, &mut self.zstd)?,
+                None => {
+                    let leaves = compute_leaves(field, array).map_err(failed)?;
+                    leaves.iter().zip(&mut column.library).try_for_each(|(leaf, to)| to.write(leaf)).map_err(failed)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn sum(&self, of_ours: impl Fn(&dyn Encode) -> usize, of_library: fn(&ArrowColumnWriter) -> usize) -> usize {
+        let ours = self.columns.iter().filter_map(|column| column.ours.as_deref()).map(of_ours);
+        ours.chain(self.columns.iter().flat_map(|column| &column.library).map(of_library)).sum()
+    }
+
     /// About the size of the row group that is being encoded.
     pub fn pending_bytes(&self) -> usize {
-        self.columns.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
+        self.sum(|ours| ours.size(), ArrowColumnWriter::get_estimated_total_bytes)
     }
 
     pub fn bytes_in_memory(&self) -> usize {
-        self.columns.iter().map(ArrowColumnWriter::memory_size).sum()
+        self.sum(|ours| ours.bytes_in_memory(), ArrowColumnWriter::memory_size)
     }
 
     pub fn finished_bytes(&self) -> usize {
@@ -130,38 +181,47 @@ impl Writer {
     }
 
     pub fn end_row_group(&mut self) -> Result<()> {
-        if self.columns.is_empty() {
+        if !std::mem::take(&mut self.has_row_group) {
             return Ok(());
         }
-        let mut group = self.file.next_row_group()?;
-        for column in self.columns.drain(..) {
-            let mut chunk = column.close()?;
+        let fit_index = |closed: &mut ColumnCloseResult| {
             if !self.has_page_index {
-                (chunk.close_mut().column_index, chunk.close_mut().offset_index) = (None, None);
+                (closed.column_index, closed.offset_index) = (None, None);
             }
-            chunk.append_to_row_group(&mut group)?;
+        };
+        let mut group = self.file.next_row_group().map_err(failed)?;
+        for column in &mut self.columns {
+            if let Some(encoder) = column.ours.take() {
+                let (bytes, mut closed) = encoder.close(&mut self.zstd)?;
+                fit_index(&mut closed);
+                group.append_column(&bytes, closed).map_err(failed)?;
+            }
+            for leaf in column.library.drain(..) {
+                let mut chunk = leaf.close().map_err(failed)?;
+                fit_index(chunk.close_mut());
+                chunk.append_to_row_group(&mut group).map_err(failed)?;
+            }
         }
-        group.close().map(drop)
+        group.close().map(drop).map_err(failed)
     }
 
     pub fn copy(&mut self, source: &Fetched) -> Result<()> {
         self.end_row_group()?;
+        source.count_floats(&mut self.floats).map_err(failed)?;
         self.file.inner_mut().reserve(source.size());
-        let mut group = self.file.next_row_group()?;
-        for chunk in source.chunks(self.has_page_index) {
-            group.append_column(source, chunk?)?;
-        }
-        group.close().map(drop)
+        let mut group = self.file.next_row_group().map_err(failed)?;
+        source.chunks(self.has_page_index).try_for_each(|chunk| group.append_column(source, chunk?)).map_err(failed)?;
+        group.close().map(drop).map_err(failed)
     }
 
     /// Moves on what has been written since the last call. The room is kept, since fresh memory is slow to come by.
-    pub async fn drain_into(&mut self, file: &mut NewFile) -> lakesweep_core::Result<()> {
+    pub async fn drain_into(&mut self, file: &mut NewFile) -> Result<()> {
         file.append(self.file.inner_mut()).await.map(|()| self.file.inner_mut().clear())
     }
 
     pub fn finish(&mut self, notes: Vec<KeyValue>) -> Result<ParquetMetaData> {
         self.end_row_group()?;
         notes.into_iter().for_each(|note| self.file.append_key_value_metadata(note));
-        self.file.finish()
+        self.file.finish().map_err(failed)
     }
 }

@@ -1,0 +1,75 @@
+//! Row groups that lose no row and are too small to copy. Their simple columns go to the writer as pages.
+
+use arrow_schema::DataType;
+use futures::future::try_join_all;
+use lakesweep_core::{Error, Result};
+
+use crate::calendar::may_be_early;
+use crate::files::Intact;
+use crate::pages::{StoredChunk, physical_type};
+use crate::parquet_batches::{ParquetReader, largest_fetch};
+use crate::shape::carried;
+use crate::verbatim::{place, place_of_chunk};
+use crate::{Input, Shape};
+
+/// A chunk's indices are all in memory at once.
+const MOST_ROWS: i64 = 2 << 20;
+
+pub struct StoredColumns {
+    pub(crate) rows: usize,
+    /// Each with its position in the shape.
+    pub(crate) chunks: Vec<(usize, StoredChunk)>,
+}
+
+impl StoredColumns {
+    pub(crate) fn positions(&self) -> impl Iterator<Item = usize> {
+        self.chunks.iter().map(|(position, _)| *position)
+    }
+}
+
+/// A zone only labels the numbers.
+fn needs_no_cast(stored: &DataType, wanted: &DataType) -> bool {
+    match (stored, wanted) {
+        (DataType::Timestamp(stored, _), DataType::Timestamp(wanted, _)) => stored == wanted,
+        _ => stored == wanted,
+    }
+}
+
+/// `roots` says which of the file's columns each of the shape's is. `None` if the whole row group is to be decoded.
+pub async fn fetch(
+    reader: &ParquetReader,
+    position: usize,
+    input: &Input,
+    shape: &Shape,
+    roots: &[Option<usize>],
+) -> Result<Option<StoredColumns>> {
+    let (group, schema) = (reader.metadata().row_group(position), reader.parquet_schema());
+    let fits = |Intact { touched, most_bytes }| {
+        let most_bytes = largest_fetch().min(most_bytes);
+        !touched.has(position) && place(group, input.size).is_some_and(|place| place.end - place.start <= most_bytes)
+    };
+    // Early dates may have to go to a file of their own, which is known only once they are decoded.
+    if !input.intact.is_some_and(fits) || group.num_rows() > MOST_ROWS || group.columns().iter().any(may_be_early) {
+        return Ok(None);
+    }
+    let mut leaves = vec![None; reader.schema().fields().len()];
+    (0..schema.num_columns()).for_each(|leaf| leaves[schema.get_column_root_idx(leaf)] = group.columns().get(leaf));
+    let candidate = |column: usize| {
+        let (field, root) = (carried(&shape.fields[column]), roots[column]?);
+        let chunk = leaves[root]?;
+        let is_alike = physical_type(&field, &shape.encoding) == Some(chunk.column_type())
+            && needs_no_cast(reader.schema().field(root).data_type(), field.data_type())
+            && !input.constants.iter().any(|(name, _)| name == field.name());
+        let is_small = chunk.uncompressed_size().unsigned_abs() <= largest_fetch();
+        (is_alike && is_small && StoredChunk::may_be_read(chunk)).then_some((column, chunk))
+    };
+    let rows = group.num_rows().unsigned_abs() as usize;
+    let candidates: Vec<_> = (0..shape.data_columns).filter_map(candidate).collect();
+    let places = candidates.iter().map(|(_, chunk)| place_of_chunk(chunk, input.size).unwrap_or_default());
+    let fetched = try_join_all(places.map(|place| reader.file.fetch(place))).await;
+    let fetched = candidates.into_iter().zip(fetched.map_err(|error| Error::of_parquet(&input.uri, error))?);
+    let chunks: Vec<_> = fetched
+        .filter_map(|((column, chunk), bytes)| Some((column, StoredChunk::of(&input.uri, chunk, bytes, rows)?)))
+        .collect();
+    Ok((!chunks.is_empty()).then_some(StoredColumns { rows, chunks }))
+}

@@ -1,0 +1,159 @@
+//! A column chunk of an input, page by page. Every page is unpacked and checked, also one whose bytes are kept.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lakesweep_core::{Error, Result};
+use parquet::basic::{Compression, Encoding};
+use parquet::column::page::Page;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::serialized_reader::SerializedPageReader;
+
+use super::frame::Zstd;
+use super::hybrid;
+use super::values::{Entries, length_of};
+
+/// A page as it is compressed.
+pub(super) struct Packed {
+    pub bytes: Bytes,
+    /// Its rows, or a dictionary's entries.
+    pub count: usize,
+}
+
+pub struct StoredChunk {
+    file: String,
+    pub(super) is_zstd: bool,
+    pub(super) is_optional: bool,
+    unpacked_bytes: usize,
+    dictionary: Option<Packed>,
+    /// The pages of indices, which come before those of plain values.
+    indexed: Vec<Packed>,
+    pub(super) plain: Vec<Packed>,
+}
+
+/// The rows that go by the dictionary.
+pub(super) struct Indexed<'a, const WIDTH: usize> {
+    pub packed_entries: &'a Bytes,
+    pub entries: Entries<WIDTH>,
+    /// Whether the page holds nothing after its entries.
+    pub is_exact: bool,
+    pub rows: usize,
+    pub nulls: Vec<u32>,
+    pub indices: Vec<u32>,
+}
+
+pub(super) struct PlainPage<'a> {
+    pub nulls: Vec<u32>,
+    pub values: &'a [u8],
+    /// The page's size, if it holds nothing after its values.
+    pub exact_size: Option<usize>,
+}
+
+impl StoredChunk {
+    /// Whether its footer allows that it is read here.
+    pub fn may_be_read(chunk: &ColumnChunkMetaData) -> bool {
+        matches!(chunk.compression(), Compression::ZSTD(_) | Compression::SNAPPY)
+            && chunk.column_descr().max_def_level() <= 1
+            && chunk.column_descr().max_rep_level() == 0
+    }
+
+    /// `None` unless it has these `rows` in the commonest kinds of page. The library then reads it, or says what is wrong.
+    pub fn of(file: &str, chunk: &ColumnChunkMetaData, bytes: Bytes, rows: usize) -> Option<Self> {
+        let mut stored = Self {
+            file: file.to_owned(),
+            is_zstd: matches!(chunk.compression(), Compression::ZSTD(_)),
+            is_optional: chunk.column_descr().max_def_level() == 1,
+            unpacked_bytes: chunk.uncompressed_size().try_into().ok()?,
+            dictionary: None,
+            indexed: Vec::new(),
+            plain: Vec::new(),
+        };
+        // Told that they are not compressed, the library hands the pages on as they are.
+        let alone = ColumnChunkMetaData::builder(chunk.column_descr_ptr());
+        let alone = alone.set_total_compressed_size(bytes.len() as i64).build().ok()?;
+        for (position, page) in SerializedPageReader::new(Arc::new(bytes), &alone, rows, None).ok()?.enumerate() {
+            let page = page.ok()?;
+            let packed = Packed { bytes: page.buffer().clone(), count: page.num_values() as usize };
+            match (&page, page.encoding()) {
+                (Page::DictionaryPage { .. }, Encoding::PLAIN | Encoding::PLAIN_DICTIONARY) if position == 0 => {
+                    stored.dictionary = Some(packed);
+                }
+                (Page::DataPage { def_level_encoding, .. }, _)
+                    if stored.is_optional && *def_level_encoding != Encoding::RLE =>
+                {
+                    return None;
+                }
+                (Page::DataPage { .. }, Encoding::PLAIN) => stored.plain.push(packed),
+                (Page::DataPage { .. }, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY)
+                    if stored.dictionary.is_some() && stored.plain.is_empty() =>
+                {
+                    stored.indexed.push(packed);
+                }
+                _ => return None,
+            }
+        }
+        (stored.indexed.iter().chain(&stored.plain).map(|page| page.count).sum::<usize>() == rows).then_some(stored)
+    }
+
+    fn damaged(&self) -> Error {
+        Error::unreadable(&self.file, "a page is damaged")
+    }
+
+    fn unpack(&self, page: &Packed, zstd: &mut Zstd, into: &mut Vec<u8>) -> Option<()> {
+        into.clear();
+        if page.bytes.is_empty() {
+            return Some(());
+        }
+        if self.is_zstd {
+            let said = zstd::zstd_safe::get_frame_content_size(&page.bytes).ok()?;
+            let is_alone = zstd::zstd_safe::find_frame_compressed_size(&page.bytes) == Ok(page.bytes.len());
+            into.reserve(said.filter(|_| is_alone).map_or(usize::MAX, |size| size as usize).min(self.unpacked_bytes));
+            return zstd.decompressor.decompress_to_buffer(&page.bytes, into).ok().map(drop);
+        }
+        into.resize(snap::raw::decompress_len(&page.bytes).ok().filter(|size| *size <= self.unpacked_bytes)?, 0);
+        snap::raw::Decoder::new().decompress(&page.bytes, into).ok().map(drop)
+    }
+
+    fn read_indexed<'a, const WIDTH: usize>(&self, packed: &'a Packed, zstd: &mut Zstd) -> Option<Indexed<'a, WIDTH>> {
+        let (mut plain, mut unpacked) = (Vec::new(), Vec::new());
+        self.unpack(packed, zstd, &mut plain)?;
+        let (size, entries) = (plain.len(), Entries::of(plain, packed.count)?);
+        let (mut rows, mut nulls, mut indices) = (0, Vec::new(), Vec::new());
+        for page in &self.indexed {
+            self.unpack(page, zstd, &mut unpacked)?;
+            let mut bytes = &unpacked[..];
+            if self.is_optional {
+                hybrid::take_levels(&mut bytes, rows, page.count, &mut nulls)?;
+            }
+            rows += page.count;
+            if let count @ 1.. = rows - nulls.len() - indices.len() {
+                let (width, runs) = bytes.split_first()?;
+                hybrid::decode(runs, usize::from(*width), count, &mut indices)?;
+            }
+        }
+        let is_sound = indices.iter().copied().max().is_none_or(|index| (index as usize) < entries.len());
+        let is_exact = size == entries.plain.len();
+        is_sound.then_some(Indexed { packed_entries: &packed.bytes, entries, is_exact, rows, nulls, indices })
+    }
+
+    pub(super) fn indexed<const WIDTH: usize>(&self, zstd: &mut Zstd) -> Result<Option<Indexed<'_, WIDTH>>> {
+        let read = |packed| self.read_indexed(packed, zstd).ok_or_else(|| self.damaged());
+        self.dictionary.as_ref().map(read).transpose()
+    }
+
+    /// `room` is where the page is unpacked.
+    pub(super) fn read_plain<'a, const WIDTH: usize>(
+        &self,
+        page: &Packed,
+        zstd: &mut Zstd,
+        room: &'a mut Vec<u8>,
+    ) -> Result<PlainPage<'a>> {
+        self.unpack(page, zstd, room).ok_or_else(|| self.damaged())?;
+        let (mut bytes, mut nulls) = (&room[..], Vec::new());
+        if self.is_optional {
+            hybrid::take_levels(&mut bytes, 0, page.count, &mut nulls).ok_or_else(|| self.damaged())?;
+        }
+        let length = length_of::<WIDTH>(bytes, page.count - nulls.len()).ok_or_else(|| self.damaged())?;
+        Ok(PlainPage { nulls, values: &bytes[..length], exact_size: (length == bytes.len()).then_some(room.len()) })
+    }
+}
