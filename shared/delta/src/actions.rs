@@ -47,14 +47,47 @@ pub struct Add {
 /// How much is read of an `add`.
 pub trait Detail: DeserializeOwned + Send + 'static {
     const STATISTICS: bool;
+    /// Whether a replay takes the memory to tell of a file only once, however often it was added.
+    const IS_TOLD_ONCE: bool = Self::STATISTICS;
+
+    fn path(&self) -> &str;
+
+    fn vector(&self) -> Option<&Vector>;
 }
 
 impl Detail for File {
     const STATISTICS: bool = false;
+
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn vector(&self) -> Option<&Vector> {
+        self.deletion_vector.as_deref()
+    }
 }
 
 impl Detail for Add {
     const STATISTICS: bool = true;
+
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn vector(&self) -> Option<&Vector> {
+        self.deletion_vector.as_ref()
+    }
+}
+
+impl File {
+    /// Its own URI, and that of its deletion vector's file.
+    pub fn uris(&self, root: &str) -> Result<impl Iterator<Item = String> + use<>> {
+        Ok([resolve(root, &self.path)?].into_iter().chain(self.vector_file(root)?))
+    }
+
+    pub fn vector_file(&self, root: &str) -> Result<Option<String>> {
+        Ok(self.deletion_vector.as_ref().map(|vector| vector.file(root)).transpose()?.flatten())
+    }
 }
 
 impl Add {

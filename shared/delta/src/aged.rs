@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use lakesweep_core::Result;
 use lakesweep_core::catalog::Table;
 use lakesweep_core::clock::Deadline;
 use lakesweep_core::dating::Question;
 use lakesweep_core::report::{Kept, TableReport, Tally};
-use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::race::{Attempt, until_settled};
 use lakesweep_engine::sweep::drops::Dropped;
 use lakesweep_engine::sweep::guard::{self, Approved};
 use lakesweep_engine::sweep::review::Act;
@@ -97,7 +98,7 @@ pub async fn drop_aged(
     report: &mut TableReport,
     deadline: Deadline,
 ) -> Result<Dropping> {
-    'plans: for _ in 0..PLANS {
+    until_settled(PLANS, "the aged files that they changed stay", async |_| {
         let mut table = DeltaTable::open(ctx, target).await?;
         let review = |bytes, of_bytes| guard::review_drop(ctx, target, &table.root, question.cutoff, bytes, of_bytes);
         review(0, 0)?;
@@ -105,28 +106,28 @@ pub async fn drop_aged(
         table.check_writers(ctx, target)?;
         let Plan { old, identities, dropped, kept } = plan(ctx, &target.name, &table, question, text_dates).await?;
         if text_dates.is_none() && kept.contains_key(&Kept::UnreadText) {
-            return Ok(Dropping::NeedsTextDates);
+            return Ok(Attempt::Settled(Dropping::NeedsTextDates));
         }
         let live_bytes = kept.values().fold(dropped.bytes, |sum, tally| sum + tally.bytes);
         report.kept = kept;
         let Some(approved) = review(dropped.bytes, live_bytes)? else {
             report.count_dropped(dropped);
-            return Ok(Dropping::Done);
+            return Ok(Attempt::Settled(Dropping::Done));
         };
         for (index, files) in old.into_commits().enumerate() {
             if index > 0 {
                 if deadline.passed() {
-                    return Ok(Dropping::Paused);
+                    return Ok(Attempt::Settled(Dropping::Paused));
                 }
                 table.list_last_commit(ctx).await?;
             }
             let files = files?;
             if !commit((ctx, &approved), (target, &mut table), question, (&files, &identities)).await? {
-                continue 'plans;
+                return Ok(Attempt::Lost);
             }
             report.count_dropped(tally(&files));
         }
-        return Ok(Dropping::Done);
-    }
-    Err(Error::Failed(format!("other writers changed the aged files {PLANS} times in a row, so those stay")))
+        Ok(Attempt::Settled(Dropping::Done))
+    })
+    .await
 }

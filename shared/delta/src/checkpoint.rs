@@ -28,16 +28,7 @@ pub struct Piece {
 
 impl Piece {
     /// Reads one row group, and answers with the piece that follows it in the file.
-    pub async fn read<A: DeserializeOwned>(
-        &self,
-        storage: &Arc<dyn Storage>,
-        columns: &[&str],
-        visit: &mut (dyn FnMut(Action<A>) -> Result<()> + Send),
-    ) -> Result<Option<Self>> {
-        self.read_rows(storage, columns, visit).await
-    }
-
-    pub async fn read_rows<T: DeserializeOwned>(
+    pub async fn read<T: DeserializeOwned>(
         &self,
         storage: &Arc<dyn Storage>,
         columns: &[&str],
@@ -68,11 +59,11 @@ impl Piece {
         Ok((self.group + 1 < groups).then(|| Self { group: self.group + 1, ..self.clone() }))
     }
 
-    pub async fn read_all<A: DeserializeOwned>(
+    pub async fn read_all<T: DeserializeOwned>(
         &self,
         storage: &Arc<dyn Storage>,
         columns: &[&str],
-        visit: &mut (dyn FnMut(Action<A>) -> Result<()> + Send),
+        visit: &mut (dyn FnMut(T) -> Result<()> + Send),
     ) -> Result<()> {
         let mut next = Some(self.clone());
         while let Some(piece) = next {

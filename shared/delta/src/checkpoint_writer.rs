@@ -20,7 +20,7 @@ use parquet::file::properties::WriterProperties;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::actions::Vector;
+use crate::actions::{Commit, File, Vector};
 use crate::commit::put_once;
 use crate::log::LOG;
 use crate::table::DeltaTable;
@@ -138,7 +138,7 @@ fn failed(error: impl std::fmt::Display) -> Error {
 }
 
 /// Takes actions from the newest back, and writes the first of each identity.
-struct Replay<'a> {
+struct Writing<'a> {
     table: &'a DeltaTable,
     omits: &'a (dyn Fn(&Value) -> bool + Sync),
     tombstones_from_ms: i64,
@@ -150,7 +150,7 @@ struct Replay<'a> {
     adds: i64,
 }
 
-impl Replay<'_> {
+impl Writing<'_> {
     fn take(&mut self, kind: &str, mut action: Value) -> Result<()> {
         let is_new = match action["path"].as_str() {
             Some(path) => {
@@ -190,6 +190,23 @@ impl Replay<'_> {
 }
 
 impl DeltaTable {
+    /// Visits each row of its checkpoint with every field, for those who copy them.
+    pub(crate) async fn for_each_stored(
+        &self,
+        ctx: &Context,
+        visit: &mut (dyn FnMut(Value) -> Result<()> + Send),
+    ) -> Result<()> {
+        let mut adds = 0;
+        let mut counted = |row: Value| {
+            adds += i64::from(row["add"].is_object());
+            visit(row)
+        };
+        for piece in &self.base.1 {
+            piece.read_all(&ctx.storage, &KINDS, &mut counted).await?;
+        }
+        self.check_count(self.base.0, adds)
+    }
+
     /// The checkpoint, and what `_last_checkpoint` says of it. Tombstones lose their statistics, and those that `omits`
     /// picks are left out.
     pub(crate) async fn checkpoint(
@@ -214,31 +231,20 @@ impl DeltaTable {
             ArrowWriter::try_new_with_options(Vec::new(), Arc::new(Schema::new(schema())), options).map_err(failed)?;
         let (files, others, waiting) = Default::default();
         let mut replay =
-            Replay { table: self, omits, tombstones_from_ms, files, others, waiting, writer, rows: 0, adds: 0 };
+            Writing { table: self, omits, tombstones_from_ms, files, others, waiting, writer, rows: 0, adds: 0 };
 
         for file in &self.tail {
             let at = self.root.join(&file.key);
-            let lines = serde_json::Deserializer::from_slice(&ctx.storage.read(&at).await?)
-                .into_iter()
-                .collect::<Result<Vec<Value>, _>>();
+            let bytes = ctx.storage.read(&at).await?;
+            Commit::<File>::parse(&bytes, file.modified_ms).map_err(|cause| Error::unreadable(&at, cause))?;
+            let lines = serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<Vec<Value>, _>>();
             let mut lines = lines.map_err(|error| Error::unreadable(&at, error))?;
             // Within one commit an `add` outlives a `remove` of the same file.
             for kinds in [&KINDS[..1], &KINDS[1..]] {
                 lines.iter_mut().rev().try_for_each(|line| replay.take_row(line, kinds))?;
             }
         }
-        let mut stored_adds = 0;
-        for piece in &self.base.1 {
-            let mut next = Some(piece.clone());
-            while let Some(piece) = next {
-                let mut visit = |mut row: Value| {
-                    stored_adds += i64::from(row["add"].is_object());
-                    replay.take_row(&mut row, &KINDS)
-                };
-                next = piece.read_rows(&ctx.storage, &KINDS, &mut visit).await?;
-            }
-        }
-        self.check_count(self.base.0, stored_adds)?;
+        self.for_each_stored(ctx, &mut |mut row| replay.take_row(&mut row, &KINDS)).await?;
         replay.flush()?;
 
         let hint = json!({"version": self.version, "size": replay.rows, "numOfAddFiles": replay.adds});

@@ -7,9 +7,9 @@ use lakesweep_core::storage::file_name;
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
 
-use crate::actions::{Action, File};
-use crate::checkpoint::ADDS;
+use crate::actions::File;
 use crate::log::{Checkpoint, LOG};
+use crate::replay::{Event, Replay};
 use crate::table::DeltaTable;
 use crate::window::Window;
 
@@ -81,21 +81,15 @@ impl DeltaTable {
         self.log.after(&self.root, checkpoint.version)?;
         let contents = checkpoint.contents(&ctx.storage, &self.root).await?;
         contents.protocol.check()?;
-        let mut files = 0;
-        let mut count = |action: Action<File>| {
-            files += i64::from(action.add.is_some());
-            Ok(())
-        };
-        for piece in &contents.pieces {
-            piece.read_all(&ctx.storage, ADDS, &mut count).await?;
-        }
         if contents.metadata.id != self.metadata.id {
             return Err(Error::unreadable(
                 format!("the checkpoint of version {}", checkpoint.version),
                 "it does not match the log",
             ));
         }
-        self.check_count(checkpoint.version, files)
+        Replay::of_checkpoint(checkpoint.version, &contents.pieces)
+            .finish(ctx, self, &mut |_: Event<File>| Ok(()))
+            .await
     }
 
     /// A sidecar under a day old may belong to a checkpoint that is still being written. A log age under a day is

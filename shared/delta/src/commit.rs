@@ -6,9 +6,9 @@ use lakesweep_core::clock::{self, new_id};
 use lakesweep_core::storage::{Location, Protection};
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::race::{self, until_settled};
 use lakesweep_engine::sweep::drops::{LABEL, Origin, RUN};
 use lakesweep_engine::sweep::guard::Approved;
-use lakesweep_engine::sweep::journal::Spool;
 use serde_json::{Value, json};
 
 use crate::actions::{Add, Commit, File, Vector};
@@ -67,32 +67,28 @@ impl DeltaTable {
     /// The version of our commit, if it landed. If not, another has touched the same files or the table's settings.
     pub(crate) async fn commit(&self, ctx: &Context, approved: &Approved, change: Change<'_>) -> Result<Option<i64>> {
         let mut row_watermark = None;
-        let intent = Spool::new(true).seal(ctx, approved).await?;
+        let intent = approved.intend(ctx).await?;
         let (mut version, mut last_in_commit_ms) = (self.version, self.last_in_commit_ms(ctx).await?);
         let protection = self.log_protection(ctx).await?;
-        for _ in 0..SENDS {
-            let body = change.text(&ctx.run, version, last_in_commit_ms, row_watermark);
-            intent
-                .announce_commit(
-                    &ctx.state,
-                    &json!({"change": {"version": version + 1, "operation": change.operation}}),
-                )
-                .await?;
-            approved.hold_lease(ctx).await?;
-            if put_once(ctx, &self.root.join(&commit_key(version + 1)), body, &protection).await? {
-                return Ok(Some(version + 1));
-            }
-            let mut later = read_commits::<Add>(&ctx.storage, &self.root, self.commits_after(ctx, version).await?);
+        until_settled(SENDS, "ours was not made", async |is_retry| {
+            let later = if is_retry { self.commits_after(ctx, version).await? } else { Vec::new() };
+            let mut later = read_commits::<Add>(&ctx.storage, &self.root, later);
             while let Some((file, commit)) = later.try_next().await? {
                 if commit.protocol.is_some() || commit.metadata.is_some() || (change.conflicts)(&commit)? {
-                    return Ok(None);
+                    return Ok(race::Attempt::Settled(None));
                 }
                 version = file.version;
                 row_watermark = row_watermark.max(commit.row_watermark());
                 last_in_commit_ms = last_in_commit_ms.map(|last| last.max(commit.time_ms));
             }
-        }
-        Err(Error::Failed(format!("other writers won {SENDS} commits in a row, so ours was not made")))
+            let body = change.text(&ctx.run, version, last_in_commit_ms, row_watermark);
+            let announcement = json!({"change": {"version": version + 1, "operation": change.operation}});
+            intent.announce_commit(&ctx.state, &announcement).await?;
+            approved.hold_lease(ctx).await?;
+            let is_ours = put_once(ctx, &self.root.join(&commit_key(version + 1)), body, &protection).await?;
+            Ok(if is_ours { race::Attempt::Settled(Some(version + 1)) } else { race::Attempt::Lost })
+        })
+        .await
     }
 
     pub fn property(&self, key: &str) -> Option<&str> {

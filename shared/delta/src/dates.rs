@@ -1,11 +1,12 @@
 //! What an `add` proves about the dates of its file's rows.
 
-use lakesweep_core::dating::{Bound, Clock, Column, ColumnType, Dated, Question, Reader, Unit};
+use lakesweep_core::dating::{Bound, Column, ColumnType, Dated, Question, Reader};
 use lakesweep_core::refusal::Refusal;
-use lakesweep_rows::field_path;
+use lakesweep_rows::{column_type, field_path};
 use serde_json::Value;
 
 use crate::actions::{Add, Metadata};
+use crate::rewrite::shape::{Mapping, primitive};
 
 struct Field {
     /// The names that partition values and statistics go by, which column mapping makes differ from the column's.
@@ -23,20 +24,8 @@ impl Field {
     fn find(metadata: &Metadata, schema: &Value, name: &str) -> Result<Self, Refusal> {
         let path = field_path(schema, name)?;
         let leaf = path.last().copied().unwrap_or(&Value::Null);
-        let kind = match leaf["type"].as_str().or(leaf["type"]["type"].as_str()).unwrap_or_default() {
-            "date" => ColumnType::Date,
-            "timestamp" => ColumnType::Timestamp(Unit::Micro, Clock::Utc),
-            "timestamp_ntz" => ColumnType::Timestamp(Unit::Micro, Clock::Wall),
-            "string" => ColumnType::Text,
-            "byte" | "short" | "integer" | "long" => ColumnType::Integer,
-            other => ColumnType::Other(other.to_owned()),
-        };
-        let mapped =
-            metadata.property("delta.columnMapping.mode").is_some_and(|mode| !mode.eq_ignore_ascii_case("none"));
-        let physical = |field: &&Value| {
-            let renamed = field["metadata"]["delta.columnMapping.physicalName"].as_str().filter(|_| mapped);
-            renamed.or(field["name"].as_str()).unwrap_or_default().to_owned()
-        };
+        let (kind, mapping) = (column_type(leaf, primitive), Mapping::of(metadata));
+        let physical = |field: &&Value| mapping.physical(field).to_owned();
         let is_partition =
             path.len() == 1 && metadata.partition_columns.iter().flatten().any(|column| leaf["name"] == **column);
         Ok(Self {

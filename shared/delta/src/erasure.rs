@@ -7,8 +7,8 @@ use lakesweep_core::catalog::Table;
 use lakesweep_core::policy::{DAY_MS, Snapshots};
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::keys::is_hidden_in_any;
 use lakesweep_engine::sweep::guard::Approved;
-use lakesweep_engine::sweep::history::is_hidden;
 use lakesweep_engine::table::{Due, Erasable, Seal, Sealed, VersionedTable};
 use lakesweep_people::columns::{Column, KeyType};
 use lakesweep_people::{Lookout, Subject, Value, Verdict};
@@ -109,8 +109,7 @@ impl Erasable for DeltaTable {
         let of_key = |key: &str| {
             let Some(Window { files_before_ms, log_before_ms, .. }) = window else { return Some(Due::no_section()) };
             if !key.starts_with(LOG) {
-                return (!is_hidden(key, |name| name.contains('=') || name == "_change_data"))
-                    .then(|| after(files_before_ms, 0));
+                return (!is_hidden_in_any(key)).then(|| after(files_before_ms, 0));
             }
             // Unless its age is under a day, the log is cut at midnight.
             let slack_ms = |before_ms| if now_ms - before_ms >= DAY_MS { DAY_MS } else { 0 };

@@ -11,6 +11,7 @@ use lakesweep_core::report::TableReport;
 use lakesweep_core::storage::{Location, Storage};
 use lakesweep_engine::context::Context;
 use lakesweep_engine::repair::{Examination, Repairable};
+use lakesweep_engine::runner::Runner;
 use lakesweep_engine::sweep::sharing::{Reading, Visit};
 use lakesweep_engine::table::holdings::Holdings;
 use lakesweep_engine::table::text_dates::{Dropping, TextDates};
@@ -42,15 +43,8 @@ impl TableFormat for Delta {
         Ok(Box::new(DeltaRewrite::open(ctx, table).await?))
     }
 
-    async fn expire(
-        &self,
-        ctx: &Context,
-        table: &Table,
-        report: &mut TableReport,
-        resume: bool,
-        deadline: Deadline,
-    ) -> Result<Step> {
-        expire(ctx, table, report, resume, deadline).await
+    async fn expire(&self, ctx: &Context, table: &Table, report: &mut TableReport, runner: Runner<'_>) -> Result<Step> {
+        expire(ctx, table, report, runner).await
     }
 
     async fn drop_aged(

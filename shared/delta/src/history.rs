@@ -3,8 +3,6 @@
 //! The log is replayed from its newest commit back. A file is live if an `add` names it and no later `remove` does. It
 //! is also kept if a version inside the window removed it, and released if only older ones did.
 
-use std::collections::VecDeque;
-
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use jiff::Timestamp;
@@ -14,33 +12,26 @@ use lakesweep_core::report::{Reason, TableReport};
 use lakesweep_core::storage::Location;
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
-use lakesweep_engine::sweep::history::{History, Stray, in_table_log, is_hidden, is_iceberg_metadata};
+use lakesweep_engine::keys::{is_hidden_unless, is_table_metadata};
+use lakesweep_engine::sweep::history::{History, Stray};
 use lakesweep_engine::sweep::journal::Intent;
 use lakesweep_engine::sweep::record::Record;
 use lakesweep_engine::sweep::survey::Survey;
 use serde::{Deserialize, Serialize};
 
-use crate::actions::{Action, Commit, File, identity, resolve};
-use crate::checkpoint::{ADDS, Piece, REMOVES};
-use crate::log::{LOG, LogFile, read_commits, read_commits_until};
+use crate::actions::{Commit, File, resolve};
+use crate::log::{LOG, LogFile, read_commits};
 use crate::quiet::Quiet;
-use crate::removed::Removed;
+use crate::replay::{Event, Listener, Replay};
 use crate::table::DeltaTable;
 use crate::window::Window;
 
-/// What is left to read, in this order.
+/// What is saved at a pause, apart from the replay.
 #[derive(Default, Serialize, Deserialize)]
-struct Replay {
+struct Progress {
     table_id: String,
     /// The version that the replay began at.
     version: i64,
-    base: i64,
-    commits: VecDeque<LogFile>,
-    adds: Vec<Piece>,
-    adds_read: i64,
-    removes: Vec<Piece>,
-    /// The files that the commits read so far have removed.
-    removed: Removed,
     /// The time before which this replay releases everything: the cutoff, unless `keep_last` spares older files.
     complete_before_ms: Option<i64>,
     log_told: bool,
@@ -50,7 +41,6 @@ struct Replay {
 
 /// Sorts a log's files into the survey.
 struct Sorter {
-    root: Location,
     prefix: String,
     window: Option<Window>,
     /// An earlier run has deleted the files of the history before this.
@@ -59,64 +49,66 @@ struct Sorter {
 }
 
 impl Sorter {
-    /// The file, and the file of its deletion vector.
-    fn uris(&self, file: &File) -> Result<(String, Option<String>)> {
-        let vector = file.deletion_vector.as_ref().map(|vector| vector.file(&self.prefix)).transpose()?;
-        Ok((resolve(&self.prefix, &file.path)?, vector.flatten()))
-    }
-
-    fn added(&self, survey: &mut Survey, Removed(removed): &Removed, file: &File) -> Result<()> {
-        // An entry of `removed` takes the room of two files.
-        survey.check_room(2 * removed.len() as u64)?;
-        let (uri, vector) = self.uris(file)?;
-        if removed.is_empty() || !removed.contains(&identity(&self.root, &uri, file.deletion_vector.as_deref())) {
-            [uri].into_iter().chain(vector).for_each(|uri| survey.need(&uri));
-        }
-        Ok(())
-    }
-
     /// A file that left the table at `time_ms`. `pinned` says that a version that must stay readable needs it.
     fn retired(&mut self, survey: &mut Survey, file: &File, time_ms: i64, pinned: bool, reason: Reason) -> Result<()> {
-        let (uri, vector) = self.uris(file)?;
         if pinned || self.window.is_none_or(|window| time_ms >= window.files_before_ms) {
-            [uri].into_iter().chain(vector).for_each(|uri| survey.keep(&uri));
+            file.uris(&self.prefix)?.for_each(|uri| survey.keep(&uri));
             self.oldest_retired_ms = self.oldest_retired_ms.min(if pinned { i64::MAX } else { time_ms });
         } else if time_ms >= self.done_before_ms {
-            survey.release(&uri, file.size.unwrap_or(0).unsigned_abs(), reason);
-            if let Some((uri, vector)) = vector.zip(file.deletion_vector.as_ref()) {
+            survey.release(&resolve(&self.prefix, &file.path)?, file.size.unwrap_or(0).unsigned_abs(), reason);
+            if let Some((uri, vector)) = file.vector_file(&self.prefix)?.zip(file.deletion_vector.as_ref()) {
                 survey.release(&uri, vector.size(), Reason::ExpiredDeletes);
             }
         }
         Ok(())
     }
+}
 
-    fn commit(&mut self, survey: &mut Survey, replay: &mut Replay, version: i64, commit: &Commit<File>) -> Result<()> {
-        let replayed = version > replay.base;
-        for file in commit.adds.iter().filter(|_| replayed) {
-            self.added(survey, &replay.removed, file)?;
-        }
-        let behind = replay.version - version;
-        let keep_last = self.window.and_then(|window| window.keep_last).unwrap_or(0);
+/// A sorter at work.
+struct Sorting<'a> {
+    ctx: &'a Context,
+    sorter: &'a mut Sorter,
+    progress: &'a mut Progress,
+    survey: &'a mut Survey,
+}
+
+impl Sorting<'_> {
+    fn commit(&mut self, version: i64, commit: &Commit<File>) -> Result<()> {
+        let (Self { sorter, progress, survey, .. }, time_ms) = (self, commit.time_ms);
+        let (behind, keep_last) =
+            (progress.version - version, sorter.window.and_then(|own| own.keep_last).unwrap_or(0));
         // The oldest kept version pins its change files, but not what its own commit removed.
         if behind + i64::from(commit.changes.is_empty()) < keep_last {
-            replay.complete_before_ms = replay.complete_before_ms.map(|before| before.min(commit.time_ms));
+            progress.complete_before_ms = progress.complete_before_ms.map(|before| before.min(time_ms));
         }
         for file in &commit.removes {
             // What this commit removed, the version before it still needs.
-            let time_ms = commit.time_ms.max(file.deletion_timestamp.unwrap_or(0));
-            self.retired(survey, file, time_ms, behind + 1 < keep_last, Reason::ExpiredData)?;
-            if replayed {
-                replay.removed.0.insert(identity(
-                    &self.root,
-                    &resolve(&self.prefix, &file.path)?,
-                    file.deletion_vector.as_deref(),
-                ));
-            }
+            let time_ms = time_ms.max(file.deletion_timestamp.unwrap_or(0));
+            sorter.retired(survey, file, time_ms, behind + 1 < keep_last, Reason::ExpiredData)?;
         }
-        commit
-            .changes
-            .iter()
-            .try_for_each(|file| self.retired(survey, file, commit.time_ms, behind < keep_last, Reason::ExpiredChanges))
+        let mut changes = commit.changes.iter();
+        changes.try_for_each(|file| sorter.retired(survey, file, time_ms, behind < keep_last, Reason::ExpiredChanges))
+    }
+}
+
+#[async_trait]
+impl Listener<File> for Sorting<'_> {
+    fn hear(&mut self, event: Event<File>) -> Result<()> {
+        match event {
+            Event::Live(file, uri) => {
+                [uri].into_iter().chain(file.vector_file(&self.sorter.prefix)?).for_each(|uri| self.survey.need(&uri));
+                Ok(self.survey.check_room(0)?)
+            }
+            Event::Commit(version, commit) => self.commit(version, &commit),
+            Event::Superseded(_) => Ok(()),
+            Event::Tombstone(file, time) => self.sorter.retired(self.survey, file, time, false, Reason::ExpiredData),
+        }
+    }
+
+    /// A settled file takes the room of two in the survey.
+    async fn catch_breath(&mut self, settled: usize) -> Result<()> {
+        self.survey.check_room(2 * settled as u64)?;
+        self.survey.flush(&self.ctx.state).await
     }
 }
 
@@ -126,6 +118,7 @@ pub struct DeltaHistory<'a> {
     wanted: Option<&'a Snapshots>,
     sorter: Sorter,
     replay: Replay,
+    progress: Progress,
     /// Commits made since the replay began, and not yet read.
     later: Vec<LogFile>,
     latest: i64,
@@ -146,33 +139,16 @@ impl<'a> DeltaHistory<'a> {
         let oldest_kept = table.version + 1 - window.and_then(|window| window.keep_last).unwrap_or(1);
         let done_before_ms = record.expired_before.map_or(i64::MIN, Timestamp::as_millisecond);
         let relevant_from = window.map_or(i64::MIN, |window| window.files_before_ms.min(done_before_ms));
-        let (base, pieces) = table.base.clone();
-        let earlier = table.log.commits.range(..=base).map(|(_, file)| file);
-        let earlier = earlier.skip_while(|file| file.modified_ms < relevant_from && file.version < oldest_kept);
-        let mut commits: VecDeque<_> = earlier.cloned().collect::<Vec<_>>().into_iter().rev().collect();
-        table.tail.iter().rev().for_each(|file| commits.push_front(file.clone()));
+        let replay =
+            Replay::of(&table).with_tombstones().back_to(&table, table.first_commit_since(relevant_from, oldest_kept));
         let complete_before_ms = window.map(|window| window.files_before_ms);
         let (table_id, version) = (table.metadata.id.clone(), table.version);
         Ok(Self {
             ctx,
             wanted,
-            sorter: Sorter {
-                root: table.root.clone(),
-                prefix: table.root.to_string(),
-                window,
-                done_before_ms,
-                oldest_retired_ms: i64::MAX,
-            },
-            replay: Replay {
-                table_id,
-                version,
-                base,
-                commits,
-                adds: pieces.clone(),
-                removes: pieces,
-                complete_before_ms,
-                ..Replay::default()
-            },
+            sorter: Sorter { prefix: table.root.to_string(), window, done_before_ms, oldest_retired_ms: i64::MAX },
+            replay,
+            progress: Progress { table_id, version, complete_before_ms, ..Progress::default() },
             later: Vec::new(),
             latest: version,
             resumed: false,
@@ -181,65 +157,12 @@ impl<'a> DeltaHistory<'a> {
         })
     }
 
-    async fn trace_commits(&mut self, survey: &mut Survey, deadline: Deadline) -> Result<Step> {
-        if self.replay.commits.is_empty() {
-            return Ok(Step::Done(()));
-        }
-        let mut cache = std::mem::take(&mut self.table.cache);
-        let unread = self.replay.commits.iter().filter(|file| !cache.contains_key(&file.version)).cloned().collect();
-        let mut reads = read_commits_until::<File>(&self.ctx.storage, &self.table.root, unread, deadline);
-        while let Some(version) = self.replay.commits.front().map(|file| file.version) {
-            let commit = match cache.remove(&version) {
-                Some(commit) => commit,
-                None => match reads.try_next().await? {
-                    Some((_, commit)) => commit,
-                    None => return Ok(Step::Continue),
-                },
-            };
-            self.replay.commits.pop_front();
-            self.sorter.commit(survey, &mut self.replay, version, &commit)?;
-            survey.flush(&self.ctx.state).await?;
-        }
-        Ok(if deadline.passed() { Step::Continue } else { Step::Done(()) })
-    }
-
-    /// Every `add` of the checkpoint is read before any `remove`: one file can be both, with different vectors.
-    async fn trace_checkpoint(&mut self, survey: &mut Survey, deadline: Deadline) -> Result<Step> {
-        let (sorter, replay, storage) = (&mut self.sorter, &mut self.replay, &self.ctx.storage);
-        loop {
-            if let Some(piece) = replay.adds.pop() {
-                let (removed, read) = (&replay.removed, &mut replay.adds_read);
-                let mut visit = |action: Action<File>| {
-                    *read += i64::from(action.add.is_some());
-                    action.add.map_or(Ok(()), |file| sorter.added(survey, removed, &file))
-                };
-                replay.adds.extend(piece.read(storage, ADDS, &mut visit).await?);
-            } else if let Some(piece) = replay.removes.pop() {
-                self.table.check_count(replay.base, replay.adds_read)?;
-                replay.removed = Removed::default();
-                let mut visit = |action: Action<File>| {
-                    let Some(file) = action.remove else { return Ok(()) };
-                    let time_ms = file.deletion_timestamp.filter(|time| *time > 0).unwrap_or(piece.modified_ms);
-                    sorter.retired(survey, &file, time_ms, false, Reason::ExpiredData)
-                };
-                replay.removes.extend(piece.read(storage, REMOVES, &mut visit).await?);
-                survey.flush(&self.ctx.state).await?;
-            } else {
-                replay.removed = Removed::default();
-                return Ok(Step::Done(()));
-            }
-            if deadline.passed() {
-                return Ok(Step::Continue);
-            }
-        }
-    }
-
     async fn trace_log(&mut self, survey: &mut Survey) -> Result<()> {
         let uri = |key: &str| format!("{}/{key}", self.sorter.prefix);
         if let Some(window) = &self.sorter.window {
             let cleanup = self.table.cleanup(self.ctx, window).await?;
             cleanup.files.iter().for_each(|(key, size)| survey.release(&uri(key), *size, Reason::OldLog));
-            (self.replay.expired_commits, self.replay.note) = (cleanup.commits, cleanup.note);
+            (self.progress.expired_commits, self.progress.note) = (cleanup.commits, cleanup.note);
         }
         let sidecars = self.table.base.1.iter().map(|piece| piece.file.to_string());
         let files = self.table.log.versioned.iter().map(|file| uri(&file.key));
@@ -248,7 +171,7 @@ impl<'a> DeltaHistory<'a> {
                 survey.keep(&uri);
             }
         }
-        self.replay.log_told = true;
+        self.progress.log_told = true;
         Ok(())
     }
 
@@ -274,14 +197,14 @@ impl<'a> DeltaHistory<'a> {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl History for DeltaHistory<'_> {
     fn root(&self) -> &Location {
         &self.table.root
     }
 
     fn cutoff(&self) -> Option<Timestamp> {
-        Timestamp::from_millisecond(self.replay.complete_before_ms?).ok()
+        Timestamp::from_millisecond(self.progress.complete_before_ms?).ok()
     }
 
     /// Only the replay can tell.
@@ -294,12 +217,12 @@ impl History for DeltaHistory<'_> {
     }
 
     async fn trace(&mut self, survey: &mut Survey, deadline: Deadline) -> Result<Step> {
-        if self.trace_commits(survey, deadline).await? == Step::Continue
-            || self.trace_checkpoint(survey, deadline).await? == Step::Continue
-        {
+        let (ctx, cache) = (self.ctx, std::mem::take(&mut self.table.cache));
+        let mut sorting = Sorting { ctx, sorter: &mut self.sorter, progress: &mut self.progress, survey };
+        if self.replay.advance(ctx, &self.table, cache, &mut sorting, deadline).await? == Step::Continue {
             return Ok(Step::Continue);
         }
-        if !self.replay.log_told {
+        if !self.progress.log_told {
             self.trace_log(survey).await?;
         }
         self.trace_later(survey).await.map(Step::Done)
@@ -311,15 +234,12 @@ impl History for DeltaHistory<'_> {
     }
 
     fn classify(&self, key: &str) -> Stray {
-        let is_partition = |name: &str| {
-            name.split_once('=').is_some_and(|(name, _)| self.partition_columns.iter().any(|column| column == name))
-        };
         // UniForm keeps its Iceberg and Hudi metadata here.
         if key.split_once('/').is_some_and(|(top, _)| matches!(top, LOG | "metadata" | ".hoodie")) {
             Stray::Hidden
-        } else if in_table_log(key) || is_iceberg_metadata(key) {
+        } else if is_table_metadata(key) {
             Stray::Foreign
-        } else if is_hidden(key, |name| name == "_change_data" || is_partition(name)) {
+        } else if is_hidden_unless(key, true, |column| self.partition_columns.iter().any(|own| own == column)) {
             Stray::Hidden
         } else {
             Stray::Plain
@@ -332,23 +252,12 @@ impl History for DeltaHistory<'_> {
 
     async fn find_missing(&self, survey: &Survey) -> Result<Option<String>> {
         let mut missing = None;
-        let mut look = |file: &File| {
-            let (uri, vector) = self.sorter.uris(file)?;
-            missing = missing.take().or([uri].into_iter().chain(vector).find(|uri| survey.is_missing(uri)));
-            Ok::<_, Error>(())
+        let mut look = |event: Event<File>| {
+            let Event::Live(file, _) = event else { return Ok(()) };
+            missing = missing.take().or(file.uris(&self.sorter.prefix)?.find(|uri| survey.is_missing(uri)));
+            Ok(())
         };
-        let mut commits = read_commits::<File>(&self.ctx.storage, &self.table.root, self.table.tail.clone());
-        while let Some((_, commit)) = commits.try_next().await? {
-            commit.adds.iter().try_for_each(&mut look)?;
-        }
-        for piece in &self.table.base.1 {
-            piece
-                .read_all(&self.ctx.storage, ADDS, &mut |action: Action<File>| {
-                    action.add.iter().try_for_each(&mut look)
-                })
-                .await?;
-        }
-        Ok(missing)
+        Replay::of(&self.table).finish(self.ctx, &self.table, &mut look).await.map(|()| missing)
     }
 
     async fn commit(&mut self, survey: &mut Survey, _intent: &Intent) -> Result<()> {
@@ -357,16 +266,16 @@ impl History for DeltaHistory<'_> {
     }
 
     fn describe(&self, report: &mut TableReport) {
-        if self.replay.expired_commits > 0 && self.wanted.is_some_and(|wanted| wanted.delete_files) {
-            report.count_expired(self.replay.expired_commits);
+        if self.progress.expired_commits > 0 && self.wanted.is_some_and(|wanted| wanted.delete_files) {
+            report.count_expired(self.progress.expired_commits);
         }
-        self.replay.note.iter().for_each(|note| report.note(note));
+        self.progress.note.iter().for_each(|note| report.note(note));
     }
 
     fn quiet(&self) -> Option<serde_json::Value> {
-        let (log, version) = (&self.table.log, self.replay.version);
+        let (log, version) = (&self.table.log, self.progress.version);
         let keep_last = self.sorter.window?.keep_last;
-        let first = log.commits.keys().nth(self.replay.expired_commits).copied().unwrap_or(version);
+        let first = log.commits.keys().nth(self.progress.expired_commits).copied().unwrap_or(version);
         let next = log.checkpoints.iter().find(|checkpoint| checkpoint.version > first);
         let next_checkpoint_ms =
             next.and_then(|next| log.commits.get(&next.version)).map_or(i64::MAX, |commit| commit.modified_ms);
@@ -379,19 +288,19 @@ impl History for DeltaHistory<'_> {
 
     fn save(&self) -> Result<serde_json::Value> {
         let window = self.sorter.window.map(|window| window.files_before_ms);
-        serde_json::to_value((&self.replay, self.latest, window))
+        serde_json::to_value((&self.replay, &self.progress, self.latest, window))
             .map_err(|error| Error::request("save the replay", error.to_string()))
     }
 
     fn restore(&mut self, saved: serde_json::Value) -> Result<()> {
-        let (replay, latest, window): (Replay, i64, Option<i64>) =
+        let (replay, progress, latest, window): (_, Progress, i64, Option<i64>) =
             serde_json::from_value(saved).map_err(|error| Error::unreadable("the saved replay", error))?;
-        if replay.table_id != self.table.metadata.id
+        if progress.table_id != self.table.metadata.id
             || window != self.sorter.window.map(|window| window.files_before_ms)
         {
             return Err(Error::Failed("the table was replaced, or its retention changed, during the run".into()));
         }
-        self.resumed = true;
+        (self.resumed, self.progress) = (true, progress);
         (self.replay, self.latest, self.later) = (replay, latest, self.table.log.after(&self.table.root, latest)?);
         Ok(())
     }

@@ -13,16 +13,16 @@ use lakesweep_engine::table::VersionedTable;
 use lakesweep_engine::table::calendar::{Calendar, first_hour, instant};
 use lakesweep_engine::table::holdings::{End, File, Holdings, KEEP_LAST, Keeper, NO_SNAPSHOTS, Pin};
 
-use crate::actions::{self, Action, Add};
-use crate::checkpoint::{ADDS, REMOVES};
+use crate::actions::{self, Add};
 use crate::dates::Dates;
-use crate::log::read_commits;
+use crate::live::details;
+use crate::replay::{Event, Replay};
 use crate::table::DeltaTable;
 use crate::window::Window;
 
 const HOUR_MS: i64 = 3_600_000;
 
-struct Replay<'a> {
+struct Noting<'a> {
     ctx: &'a Context,
     table: &'a DeltaTable,
     wanted: Option<&'a Snapshots>,
@@ -32,7 +32,7 @@ struct Replay<'a> {
     holdings: Holdings,
 }
 
-impl Replay<'_> {
+impl Noting<'_> {
     fn added(&mut self, mut add: Add, live: bool) -> Result<()> {
         let dating = self.calendar.as_mut().map(|calendar| {
             // Parsed once for all the cutoffs.
@@ -68,40 +68,25 @@ impl Replay<'_> {
         first_hour(instant(left_ms), expired).map_or(open, End::At)
     }
 
-    async fn commits(&mut self, keep_last: i64) -> Result<()> {
-        let (ctx, table) = (self.ctx, self.table);
-        let mut commits = read_commits::<Add>(&ctx.storage, &table.root, table.log.commits.values().cloned().collect());
-        while let Some((entry, commit)) = commits.try_next().await? {
-            let behind = table.version - entry.version;
-            for file in &commit.removes {
-                self.retired(file, commit.time_ms.max(file.deletion_timestamp.unwrap_or(0)), behind + 1 < keep_last)?;
-            }
-            commit.changes.iter().try_for_each(|file| self.retired(file, commit.time_ms, behind < keep_last))?;
-            commit.adds.into_iter().try_for_each(|add| self.added(add, false))?;
-        }
-        Ok(())
-    }
-
-    /// What the commits that have been cleaned away did is in the oldest checkpoint.
-    async fn first_checkpoint(&mut self, dates: &[Dates]) -> Result<()> {
-        let (ctx, table) = (self.ctx, self.table);
-        let cleaned =
-            |first: &&crate::log::Checkpoint| table.log.commits.range(..=first.version).count() as i64 <= first.version;
-        let statistics: Vec<_> = dates.iter().flat_map(Dates::checkpoint_columns).collect();
-        let own = ADDS.iter().chain(REMOVES).chain(&["add.partitionValues"]).copied();
-        let columns: Vec<_> = own.chain(statistics.iter().map(String::as_str)).collect();
-        let Some(checkpoint) = table.log.checkpoints.first().filter(cleaned) else { return Ok(()) };
-        for piece in checkpoint.contents(&ctx.storage, &table.root).await?.pieces {
-            let mut visit = |action: Action<Add>| {
-                if let Some(file) = action.remove {
-                    let time_ms = file.deletion_timestamp.filter(|time| *time > 0).unwrap_or(piece.modified_ms);
-                    self.retired(&file, time_ms, false)?;
+    /// `is_current` is false for an earlier checkpoint, whose files are not live for being in it.
+    fn hear(&mut self, event: Event<Add>, keep_last: i64, is_current: bool) -> Result<()> {
+        match event {
+            Event::Live(add, _) => self.added(add, is_current),
+            Event::Superseded(add) => self.added(add, false),
+            Event::Tombstone(file, time_ms) => self.retired(file, time_ms, false),
+            Event::Commit(version, commit) => {
+                let behind = self.table.version - version;
+                for file in &commit.removes {
+                    self.retired(
+                        file,
+                        commit.time_ms.max(file.deletion_timestamp.unwrap_or(0)),
+                        behind + 1 < keep_last,
+                    )?;
                 }
-                action.add.map_or(Ok(()), |add| self.added(add, false))
-            };
-            piece.read_all(&ctx.storage, &columns, &mut visit).await?;
+                commit.changes.iter().try_for_each(|file| self.retired(file, commit.time_ms, behind < keep_last))?;
+                commit.adds.into_iter().try_for_each(|add| self.added(add, false))
+            }
         }
-        Ok(())
     }
 }
 
@@ -125,10 +110,19 @@ impl DeltaTable {
         let calendar = basis.map(|basis| Calendar::new(basis, zone, move |question| Dates::new(&metadata, question)));
         let calendar = calendar.transpose()?;
         let dates = calendar.as_ref().map(Calendar::any_judge).transpose()?;
-        let mut replay = Replay { ctx, table: &table, wanted, calendar, keepers: HashMap::new(), holdings };
-        table.for_each_live(ctx, dates.as_slice(), false, &mut |add, _| replay.added(add, true)).await?;
-        replay.commits(window.and_then(|window| window.keep_last).unwrap_or(0)).await?;
-        replay.first_checkpoint(dates.as_slice()).await?;
-        Ok(replay.holdings)
+        let mut noting = Noting { ctx, table: &table, wanted, calendar, keepers: HashMap::new(), holdings };
+        let (details, keep_last) =
+            (details(dates.as_slice(), false), window.and_then(|own| own.keep_last).unwrap_or(0));
+        let all = Replay::of(&table).back_to(&table, 0).reading(details.clone());
+        all.finish(ctx, &table, &mut |event: Event<Add>| noting.hear(event, keep_last, true)).await?;
+        // What the commits that have been cleaned away did is in the oldest checkpoint.
+        if let Some(first) = table.log.checkpoints.first()
+            && table.log.commits.range(..=first.version).count() as i64 <= first.version
+        {
+            let pieces = first.contents(&ctx.storage, &table.root).await?.pieces;
+            let oldest = Replay::of_checkpoint(first.version, &pieces).with_tombstones().reading(details);
+            oldest.finish(ctx, &table, &mut |event: Event<Add>| noting.hear(event, keep_last, false)).await?;
+        }
+        Ok(noting.holdings)
     }
 }

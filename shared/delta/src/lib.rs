@@ -24,6 +24,7 @@ mod quiet;
 mod references;
 mod removed;
 mod repair;
+mod replay;
 mod rewrite;
 mod skim;
 mod sweep;

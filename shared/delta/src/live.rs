@@ -1,15 +1,13 @@
 //! The files of a Delta table's latest version.
 
-use std::collections::HashSet;
-
 use futures::TryStreamExt;
 use lakesweep_core::Result;
 use lakesweep_engine::context::Context;
 
 use crate::actions::{Action, Add, File, Identity, Vector, identity, resolve};
-use crate::checkpoint::ADDS;
 use crate::dates::Dates;
 use crate::log::read_commits;
+use crate::replay::{Event, Replay};
 use crate::table::DeltaTable;
 
 const DETAILS: [&str; 6] = [
@@ -21,6 +19,17 @@ const DETAILS: [&str; 6] = [
     "add.defaultRowCommitVersion",
 ];
 
+/// The columns of a checkpoint that an [`Add`] is read from, with the statistics that `dates` read.
+pub fn details(dates: &[Dates], all_statistics: bool) -> Vec<String> {
+    let statistics = ["add.stats", "add.stats_parsed.numRecords"].into_iter().filter(|_| all_statistics);
+    DETAILS
+        .into_iter()
+        .chain(statistics)
+        .map(str::to_owned)
+        .chain(dates.iter().flat_map(Dates::checkpoint_columns))
+        .collect()
+}
+
 impl DeltaTable {
     pub(crate) fn uri(&self, path: &str) -> Result<String> {
         resolve(&self.root.to_string(), path)
@@ -30,7 +39,7 @@ impl DeltaTable {
         Ok(identity(&self.root, &self.uri(path)?, vector))
     }
 
-    /// Visits each live `add` once, with the statistics that `dates` read.
+    /// Visits each live `add` once, with its [`details`].
     pub(crate) async fn for_each_live(
         &self,
         ctx: &Context,
@@ -38,36 +47,12 @@ impl DeltaTable {
         all_statistics: bool,
         visit: &mut (dyn FnMut(Add, Identity) -> Result<()> + Send),
     ) -> Result<()> {
-        let mut settled = HashSet::new();
-        let mut commits = read_commits::<Add>(&ctx.storage, &self.root, self.tail.clone());
-        while let Some((_, commit)) = commits.try_next().await? {
-            for add in commit.adds {
-                let id = self.identity(&add.path, add.deletion_vector.as_ref())?;
-                if settled.insert(id) {
-                    visit(add, id)?;
-                }
-            }
-            for file in commit.removes {
-                settled.insert(self.identity(&file.path, file.deletion_vector.as_deref())?);
-            }
-        }
-        let mut statistics: Vec<_> = dates.iter().flat_map(Dates::checkpoint_columns).collect();
-        statistics.extend(
-            ["add.stats", "add.stats_parsed.numRecords"].into_iter().filter(|_| all_statistics).map(str::to_owned),
-        );
-        let columns: Vec<_> =
-            ADDS.iter().copied().chain(DETAILS).chain(statistics.iter().map(String::as_str)).collect();
-        let mut stored = 0;
-        let mut unsettled = |action: Action<Add>| {
-            let Some(add) = action.add else { return Ok(()) };
-            stored += 1;
-            let id = self.identity(&add.path, add.deletion_vector.as_ref())?;
-            if settled.contains(&id) { Ok(()) } else { visit(add, id) }
+        let mut live = |event: Event<Add>| {
+            let Event::Live(add, uri) = event else { return Ok(()) };
+            let id = identity(&self.root, &uri, add.deletion_vector.as_ref());
+            visit(add, id)
         };
-        for piece in &self.base.1 {
-            piece.read_all(&ctx.storage, &columns, &mut unsettled).await?;
-        }
-        self.check_count(self.base.0, stored)
+        Replay::of(self).reading(details(dates, all_statistics)).finish(ctx, self, &mut live).await
     }
 
     /// The latest configuration of a domain. Null if the table has none.

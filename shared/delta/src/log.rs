@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::{Stream, StreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use lakesweep_core::clock::Deadline;
 use lakesweep_core::storage::{Location, Part, Storage, file_name};
 use lakesweep_core::workers::decode;
@@ -52,33 +52,28 @@ impl Log {
     pub async fn list(storage: &dyn Storage, root: &Location, after: Option<i64>) -> Result<Self> {
         let (mut log, mut unfinished) = (Self::default(), BTreeMap::<_, Vec<_>>::new());
         let start = after.map(|version| format!("{LOG}/{:020}", version + 1));
-        let mut parts = vec![Part { shallow: true, after: start, ..Part::of(format!("{LOG}/")) }];
-        while let Some(part) = parts.pop() {
-            let page = storage.list(root, part).await?;
-            parts.extend(page.rest);
-            for object in page.objects {
-                let name: Vec<_> = file_name(&object.key).split('.').collect();
-                let version = Some(name[0])
-                    .filter(|digits| digits.len() == VERSION_DIGITS)
-                    .and_then(|digits| digits.parse::<i64>().ok());
-                let Some(version) = version.filter(|version| after.is_none_or(|after| *version > after)) else {
-                    continue;
-                };
-                let file =
-                    LogFile { key: object.key.clone(), version, size: object.size, modified_ms: object.modified_ms };
-                match name[1..] {
-                    ["json"] => drop(log.commits.insert(version, file.clone())),
-                    ["checkpoint", "parquet"] | ["checkpoint", _, "parquet" | "json"] if file.size > 0 => {
-                        log.checkpoints.push(Checkpoint { version, parts: vec![file.clone()] });
-                    }
-                    ["checkpoint", _, of, "parquet"] if file.size > 0 => {
-                        unfinished.entry((version, of.parse::<usize>().unwrap_or(0))).or_default().push(file.clone());
-                    }
-                    ["checkpoint", .., "parquet" | "json"] | ["crc"] | [_, "compacted", "json"] => {}
-                    _ => continue,
+        let mut objects = storage.objects(root, Part { after: start, ..Part::directly_in(&format!("{LOG}/")) });
+        while let Some(object) = objects.try_next().await? {
+            let name: Vec<_> = file_name(&object.key).split('.').collect();
+            let version = Some(name[0])
+                .filter(|digits| digits.len() == VERSION_DIGITS)
+                .and_then(|digits| digits.parse::<i64>().ok());
+            let Some(version) = version.filter(|version| after.is_none_or(|after| *version > after)) else {
+                continue;
+            };
+            let file = LogFile { key: object.key.clone(), version, size: object.size, modified_ms: object.modified_ms };
+            match name[1..] {
+                ["json"] => drop(log.commits.insert(version, file.clone())),
+                ["checkpoint", "parquet"] | ["checkpoint", _, "parquet" | "json"] if file.size > 0 => {
+                    log.checkpoints.push(Checkpoint { version, parts: vec![file.clone()] });
                 }
-                log.versioned.push(file);
+                ["checkpoint", _, of, "parquet"] if file.size > 0 => {
+                    unfinished.entry((version, of.parse::<usize>().unwrap_or(0))).or_default().push(file.clone());
+                }
+                ["checkpoint", .., "parquet" | "json"] | ["crc"] | [_, "compacted", "json"] => {}
+                _ => continue,
             }
+            log.versioned.push(file);
         }
         let whole = unfinished.into_iter().filter(|((_, of), parts)| parts.len() == *of);
         log.checkpoints.extend(whole.map(|((version, _), parts)| Checkpoint { version, parts }));

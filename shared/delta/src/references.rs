@@ -8,9 +8,9 @@ use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
 use lakesweep_engine::sweep::sharing::{Reading, Visit};
 
-use crate::actions::{Action, File, Vector};
-use crate::checkpoint::REMOVES;
+use crate::actions::File;
 use crate::log::{Log, LogFile, read_commits};
+use crate::replay::{Event, Replay};
 use crate::table::{DeltaTable, is_delta};
 use crate::window::Window;
 
@@ -39,13 +39,6 @@ pub async fn read_references(
     Ok(reading)
 }
 
-fn tell(root: &Location, path: &str, vector: Option<&Vector>, visit: Visit<'_>) -> Result<()> {
-    let root = root.to_string();
-    visit(&crate::actions::resolve(&root, path)?);
-    vector.map(|vector| vector.file(&root)).transpose()?.flatten().inspect(|uri| visit(uri));
-    Ok(())
-}
-
 /// Answers with the latest commit.
 async fn read(
     ctx: &Context,
@@ -55,16 +48,15 @@ async fn read(
     history: Option<&Snapshots>,
     visit: Visit<'_>,
 ) -> Result<Option<LogFile>> {
+    let prefix = root.to_string();
+    let mut tell = |file: &File| file.uris(&prefix).map(|uris| uris.for_each(|uri| visit(&uri)));
     if let Some(since) = since {
         // The commit itself is listed too: a table that was made anew has the same numbers.
         let log = Log::list(&*ctx.storage, root, Some(since.version - 1)).await?;
         if log.commits.get(&since.version) == Some(since) {
             let mut commits = read_commits::<File>(&ctx.storage, root, log.after(root, since.version)?);
             while let Some((_, commit)) = commits.try_next().await? {
-                commit
-                    .adds
-                    .iter()
-                    .try_for_each(|file| tell(root, &file.path, file.deletion_vector.as_deref(), visit))?;
+                commit.adds.iter().try_for_each(&mut tell)?;
             }
             return Ok(log.commits.values().next_back().cloned());
         }
@@ -73,39 +65,17 @@ async fn read(
         return Ok(None);
     }
     let table = DeltaTable::open(ctx, table).await?;
-    table
-        .for_each_live(ctx, &[], false, &mut |add, _| tell(root, &add.path, add.deletion_vector.as_ref(), visit))
-        .await?;
     let window = history.and_then(|wanted| Window::of(ctx, &table.metadata, wanted).ok()).map(|(window, _)| window);
-    table
-        .for_each_removed(ctx, window, &mut |file| tell(root, &file.path, file.deletion_vector.as_deref(), visit))
-        .await?;
+    let from_ms = window.map_or(i64::MIN, |window| window.files_before_ms);
+    let oldest_kept = table.version + 1 - window.and_then(|window| window.keep_last).unwrap_or(1);
+    let first_inside = table.first_commit_since(from_ms, oldest_kept + 1);
+    // What has left the table counts while a version inside the window still has it.
+    let mut hear = |event: Event<File>| match event {
+        Event::Live(file, _) => tell(&file),
+        Event::Commit(version, commit) if version >= first_inside => commit.removes.iter().try_for_each(&mut tell),
+        Event::Tombstone(file, _) if file.deletion_timestamp.is_none_or(|time_ms| time_ms >= from_ms) => tell(file),
+        _ => Ok(()),
+    };
+    Replay::of(&table).with_tombstones().back_to(&table, first_inside).finish(ctx, &table, &mut hear).await?;
     Ok(table.log.commits.get(&table.version).cloned())
-}
-
-impl DeltaTable {
-    /// Visits the files that have left the table, but that a version inside the window still has.
-    async fn for_each_removed(
-        &self,
-        ctx: &Context,
-        window: Option<Window>,
-        visit: &mut (dyn FnMut(&File) -> Result<()> + Send),
-    ) -> Result<()> {
-        let from_ms = window.map_or(i64::MIN, |window| window.files_before_ms);
-        let oldest_kept = self.version + 1 - window.and_then(|window| window.keep_last).unwrap_or(1);
-        let inside =
-            self.log.commits.values().skip_while(|file| file.modified_ms < from_ms && file.version <= oldest_kept);
-        let mut commits = read_commits::<File>(&ctx.storage, &self.root, inside.cloned().collect());
-        while let Some((_, commit)) = commits.try_next().await? {
-            commit.removes.iter().try_for_each(&mut *visit)?;
-        }
-        let mut tombstone = |action: Action<File>| {
-            let is_inside = |file: &File| file.deletion_timestamp.is_none_or(|time_ms| time_ms >= from_ms);
-            action.remove.filter(is_inside).map_or(Ok(()), |file| visit(&file))
-        };
-        for piece in &self.base.1 {
-            piece.read_all(&ctx.storage, REMOVES, &mut tombstone).await?;
-        }
-        Ok(())
-    }
 }

@@ -11,14 +11,7 @@ use crate::actions::Identity;
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Removed(pub HashSet<Identity>);
 
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Saved {
-    /// Base64 of 16 bytes for each file.
-    Packed(String),
-    Pairs(Vec<Identity>),
-}
-
+/// Base64 of 16 bytes for each file.
 impl Serialize for Removed {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let words: Vec<_> = self.0.iter().flat_map(|(high, low)| [high.to_le_bytes(), low.to_le_bytes()]).collect();
@@ -28,10 +21,7 @@ impl Serialize for Removed {
 
 impl<'de> Deserialize<'de> for Removed {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes = match Saved::deserialize(deserializer)? {
-            Saved::Packed(text) => BASE64_STANDARD.decode(text).map_err(D::Error::custom)?,
-            Saved::Pairs(pairs) => return Ok(Self(pairs.into_iter().collect())),
-        };
+        let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(D::Error::custom)?;
         if !bytes.len().is_multiple_of(16) {
             return Err(D::Error::custom("the removed files are cut short"));
         }
@@ -47,9 +37,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_saved_forms_give_the_same_files() {
-        let removed: Removed = from_value(json!([[1, u64::MAX], [3, 4]])).unwrap();
-        assert_eq!(removed.0, HashSet::from_iter([(1, u64::MAX), (3, 4)]));
+    fn the_saved_form_gives_the_same_files() {
+        let removed = Removed(HashSet::from_iter([(1, u64::MAX), (3, 4)]));
         assert_eq!(from_value::<Removed>(to_value(&removed).unwrap()).unwrap(), removed);
     }
 

@@ -2,9 +2,10 @@
 
 use lakesweep_core::Result;
 use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{Deadline, Step};
+use lakesweep_core::clock::Step;
 use lakesweep_core::report::TableReport;
 use lakesweep_engine::context::Context;
+use lakesweep_engine::runner::Runner;
 use lakesweep_engine::sweep::guard::{self, Proposal};
 use lakesweep_engine::sweep::reclaim::{Orders, Reclaim};
 use lakesweep_engine::sweep::record::Record;
@@ -13,32 +14,22 @@ use crate::history::DeltaHistory;
 use crate::quiet::is_quiet;
 use crate::table::DeltaTable;
 
-pub async fn expire(
-    ctx: &Context,
-    table: &Table,
-    report: &mut TableReport,
-    resume: bool,
-    deadline: Deadline,
-) -> Result<Step> {
+pub async fn expire(ctx: &Context, table: &Table, report: &mut TableReport, runner: Runner<'_>) -> Result<Step> {
     let terms = ctx.policy.terms(table);
     let (root, wanted) = (table.location()?, terms.snapshots.as_deref());
     let mut record = Record::load(&ctx.state, root, "delta").await?;
     let orders = Orders::new(ctx, &terms, &record).after_repair(ctx, table, &record, report);
-    if orders.skip_listing && !resume && is_quiet(ctx, root, &record, wanted).await? {
+    let place = runner.place(ctx, table, "delta", "");
+    if orders.skip_listing && !place.is_saved() && is_quiet(ctx, root, &record, wanted).await? {
         return guard::review(ctx, &Proposal::new(table, root)).map(|_| Step::Done(()));
     }
     // Before the log is listed, since another run may be cleaning it.
     if guard::review(ctx, &Proposal::new(table, root))?.is_some() {
         ctx.leases.hold(ctx, table).await?;
     }
-    let key = ctx.work_key(&table.name, "delta.json");
-    let opened = DeltaTable::reopen(ctx, table, if resume { ctx.state.load(&key).await? } else { None }).await?;
+    let opened = DeltaTable::reopen(ctx, table, place.load().await?).await?;
     let bookmark = opened.bookmark();
     let mut history = DeltaHistory::new(ctx, opened, wanted, &record, report).await?;
     let reclaim = Reclaim { ctx, table, history: &mut history, record: &mut record, report, orders };
-    let step = reclaim.run(resume, deadline).await?;
-    if step == Step::Continue {
-        ctx.state.save(&key, &bookmark).await?;
-    }
-    Ok(step)
+    place.leave(reclaim.run(runner).await?, &bookmark).await
 }

@@ -146,6 +146,12 @@ impl DeltaTable {
         }
     }
 
+    /// The first version that was written at that time or later, or is `at_latest`.
+    pub(crate) fn first_commit_since(&self, time_ms: i64, at_latest: i64) -> i64 {
+        let first = self.log.commits.values().find(|file| file.modified_ms >= time_ms);
+        first.map_or(at_latest, |file| file.version.min(at_latest))
+    }
+
     pub fn schema(&self) -> serde_json::Value {
         self.metadata.schema()
     }

@@ -3,7 +3,10 @@
 pub mod context;
 pub mod erasure_request;
 pub mod folder;
+pub mod keys;
+pub mod race;
 pub mod repair;
+pub mod runner;
 pub mod state;
 pub mod sweep;
 pub mod table;

@@ -3,29 +3,29 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 use lakesweep_core::Result;
 use lakesweep_core::catalog::Table;
 use lakesweep_core::dating::{Dated, Question};
 use lakesweep_core::report::{Kept, TableReport, Tally, count};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
 use lakesweep_engine::sweep::drops::Dropped;
 use lakesweep_engine::sweep::guard;
-use lakesweep_engine::sweep::journal::Spool;
 use lakesweep_engine::sweep::review::Act;
 use lakesweep_engine::table::VersionedTable;
 use lakesweep_engine::table::text_dates::{Dropping, TextDates};
 
 use crate::avro::Datum;
 use crate::change::{Counts, Deletes, Edit, Entry, Listed, NewSnapshot, Totals};
-use crate::commit::{Attempts, Commit};
+use crate::commit::Commit;
 use crate::dates::Dates;
-use crate::live::PARALLEL_READS;
 use crate::manifest::{File, STATUS};
 use crate::metadata::Spec;
 use crate::table::IcebergTable;
 
 /// A manifest's live entries, each with its reason to stay. A delete file's is not used.
+#[derive(Default)]
 struct Scanned {
     entries: Vec<(Entry, Option<Kept>)>,
     counts: Counts,
@@ -60,10 +60,27 @@ impl Scans<'_> {
         let dates = Arc::new(dates);
         let new: Vec<_> =
             manifests.iter().filter(|listed| !self.by_path.contains_key(&listed.manifest.path)).cloned().collect();
-        let scans = stream::iter(new)
-            .map(|listed| scan(ctx, name, table, listed, dates.clone(), self.text_dates))
-            .buffer_unordered(PARALLEL_READS);
-        self.by_path.extend(scans.try_collect::<Vec<_>>().await?);
+        let mut reads = table.walk(ctx, new, move |listed: &Listed, spec: &Spec, record: Datum, file: Datum| {
+            let dated = if listed.is_data { dates.judge(spec, file) } else { Dated::Unknown };
+            let old = (dated.trusting_bounds() == Dated::Old).then(|| File::from_record(file)).transpose()?;
+            let status = record.get(STATUS).and_then(Datum::long).unwrap_or(0);
+            Ok((Entry::read(listed, spec, record, file)?, dated, old, status))
+        });
+        while let Some((path, entries)) = reads.try_next().await? {
+            let scanned = self.by_path.entry(path).or_default();
+            for (entry, dated, old, status) in entries {
+                let dated =
+                    self.text_dates.zip(old.as_ref()).map_or(dated, |(own, file)| own.settle(&file.path, dated));
+                let mut kept = dated.kept();
+                match old.filter(|_| dated == Dated::Old) {
+                    Some(file) if ctx.review.admits(name, Act::Drop, &file.path) => scanned.old.push(file.path),
+                    Some(_) => kept = Some(Kept::NotInPlan),
+                    None => {}
+                }
+                scanned.counts.add(status, entry.rows);
+                scanned.entries.push((entry, kept));
+            }
+        }
         Ok(manifests)
     }
 
@@ -99,40 +116,6 @@ impl Scans<'_> {
     }
 }
 
-async fn scan(
-    ctx: &Context,
-    name: &str,
-    table: &IcebergTable,
-    listed: Listed,
-    dates: Arc<Dates>,
-    text_dates: Option<&TextDates>,
-) -> Result<(String, Scanned)> {
-    let path = listed.manifest.path.clone();
-    let read = move |listed: &Listed, spec: &Spec, record: Datum, file: Datum| {
-        let dated = if listed.is_data { dates.judge(spec, file) } else { Dated::Unknown };
-        let old = (dated.trusting_bounds() == Dated::Old).then(|| File::from_record(file)).transpose()?;
-        Ok((
-            Entry::read(listed, spec, record, file)?,
-            dated,
-            old,
-            record.get(STATUS).and_then(Datum::long).unwrap_or(0),
-        ))
-    };
-    let mut scanned = Scanned { entries: Vec::new(), counts: Counts::default(), old: Vec::new() };
-    for (entry, dated, old, status) in table.entries(ctx, listed, read).await? {
-        let dated = text_dates.zip(old.as_ref()).map_or(dated, |(dates, file)| dates.settle(&file.path, dated));
-        let mut kept = dated.kept();
-        match old.filter(|_| dated == Dated::Old) {
-            Some(file) if ctx.review.admits(name, Act::Drop, &file.path) => scanned.old.push(file.path),
-            Some(_) => kept = Some(Kept::NotInPlan),
-            None => {}
-        }
-        scanned.counts.add(status, entry.rows);
-        scanned.entries.push((entry, kept));
-    }
-    Ok((path, scanned))
-}
-
 pub async fn drop_aged(
     ctx: &Context,
     target: &Table,
@@ -143,25 +126,28 @@ pub async fn drop_aged(
     let mut table = IcebergTable::open(ctx, target).await?;
     let (mut scans, mut snapshot, mut intent) =
         (Scans { text_dates, ..Scans::default() }, NewSnapshot::new("delete"), None);
-    let mut attempts = Attempts::new("nothing was dropped");
-    loop {
+    until_settled(COMMITS, "nothing was dropped", async |is_retry| {
+        if is_retry {
+            table.refresh(ctx).await?;
+            table.check()?;
+        }
         let review = |bytes, of_bytes| guard::review_drop(ctx, target, &table.root, question.cutoff, bytes, of_bytes);
         review(0, 0)?;
         let manifests = scans.current(ctx, &target.name, &table, Dates::new(&table.schema()?, question)?).await?;
         let plan = scans.plan(manifests);
         if text_dates.is_none() && plan.kept.contains_key(&Kept::UnreadText) {
-            return Ok(Dropping::NeedsTextDates);
+            return Ok(Attempt::Settled(Dropping::NeedsTextDates));
         }
         report.kept = plan.kept;
         if plan.dropped.files == 0 {
-            return Ok(Dropping::Done);
+            return Ok(Attempt::Settled(Dropping::Done));
         }
         table.check_is_the_original(ctx).await?;
         let live_bytes = report.kept.values().fold(plan.dropped.bytes, |sum, tally| sum + tally.bytes);
         if let Some(approved) = review(plan.dropped.bytes, live_bytes)? {
             let intent = match &intent {
                 Some(intent) => intent,
-                None => intent.insert(Spool::new(true).seal(ctx, &approved).await?),
+                None => intent.insert(approved.intend(ctx).await?),
             };
             let record =
                 Dropped::of_files(target, &table.root, plan.files, plan.dropped.bytes, question)?.announce(ctx).await?;
@@ -169,10 +155,8 @@ pub async fn drop_aged(
             let commit = snapshot.commit(ctx, &table, intent, plan.edits, &plan.totals).await?;
             record.settle(ctx, matches!(commit, Commit::Landed(_)).then(|| snapshot.origin(&table))).await?;
             if let Commit::Lost { current, .. } = commit {
-                attempts.lose().await?;
-                table = current.newer(ctx).await?.unwrap_or(current);
-                table.check()?;
-                continue;
+                table = current;
+                return Ok(Attempt::Lost);
             }
         }
         report.count_dropped(plan.dropped);
@@ -185,6 +169,7 @@ pub async fn drop_aged(
                 refs.join(", ")
             ));
         }
-        return Ok(Dropping::Done);
-    }
+        Ok(Attempt::Settled(Dropping::Done))
+    })
+    .await
 }

@@ -1,15 +1,14 @@
 //! One attempt at a commit. Unless the catalog takes updates, we write the new metadata file and move its pointer.
 
 use std::io::Write;
-use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use lakesweep_core::catalog::{Pointer, Protocol, Swap};
 use lakesweep_core::storage::locate;
 use lakesweep_core::{Error, Result, clock, patience};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::race::{Attempt, pauses};
 use lakesweep_engine::sweep::journal::Intent;
 use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
@@ -20,8 +19,6 @@ use crate::table::IcebergTable;
 pub(crate) const LOG_LENGTH: &str = "write.metadata.previous-versions-max";
 const DEFAULT_LOG_LENGTH: i64 = 100;
 pub(crate) const SENDS: usize = 5;
-/// How often a commit is planned again after losing to a writer.
-const ATTEMPTS: usize = 20;
 
 pub enum Commit {
     /// The table as our commit left it, or as a later commit did.
@@ -36,30 +33,19 @@ pub(crate) enum Offer<'a> {
     Updates(&'a serde_json::Value),
 }
 
-/// Short, because a table with a streaming writer has only brief quiet spells.
-pub fn pauses(times: usize) -> impl Iterator<Item = Duration> {
-    let pauses =
-        ExponentialBuilder::new().with_min_delay(Duration::from_millis(20)).with_max_delay(Duration::from_secs(1));
-    pauses.with_max_times(times).with_jitter().build()
-}
-
-/// The attempts that a change has left.
-pub struct Attempts {
-    pauses: std::vec::IntoIter<Duration>,
-    consequence: &'static str,
-}
-
-impl Attempts {
-    /// `consequence` is what follows if all are lost, such as "nothing was deleted".
-    pub fn new(consequence: &'static str) -> Self {
-        Self { pauses: Vec::from_iter(pauses(ATTEMPTS - 1)).into_iter(), consequence }
+impl Commit {
+    /// `table` becomes the latest state that is known.
+    pub fn follow(self, table: &mut IcebergTable) -> Attempt {
+        let attempt;
+        (*table, attempt) = match self {
+            Self::Landed(current) => (current, Attempt::Settled(())),
+            Self::Lost { current, .. } => (current, Attempt::Lost),
+        };
+        attempt
     }
 
-    /// Another writer has come first. Waits before the next attempt, or fails if that was the last.
-    pub async fn lose(&mut self) -> Result<()> {
-        let spent = || Error::Failed(format!("other writers won {ATTEMPTS} commits in a row, so {}", self.consequence));
-        tokio::time::sleep(self.pauses.next().ok_or_else(spent)?).await;
-        Ok(())
+    pub fn attempt(&self) -> Attempt {
+        if matches!(self, Self::Landed(_)) { Attempt::Settled(()) } else { Attempt::Lost }
     }
 }
 

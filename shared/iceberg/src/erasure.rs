@@ -3,16 +3,15 @@
 use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 use indexmap::IndexSet;
+use lakesweep_core::Result;
 use lakesweep_core::catalog::{Protocol, Table};
 use lakesweep_core::policy::Snapshots;
 use lakesweep_core::report::SnapshotKept;
-use lakesweep_core::storage::locate;
-use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
 use lakesweep_engine::sweep::guard::Approved;
-use lakesweep_engine::sweep::journal::Spool;
 use lakesweep_engine::table::{Due, Erasable, Seal, Sealed};
 use lakesweep_people::columns::{Column, KeyType, PartitionField};
 use lakesweep_people::json::remarks;
@@ -21,16 +20,14 @@ use serde_json::{Map, Value, json};
 
 use crate::avro::{Datum, Name, Reader};
 use crate::change::{Listed, REFERENCED_FILE};
-use crate::commit::{Attempts, Commit};
 use crate::expiry::{self, Window};
-use crate::live::{PARALLEL_READS, list_at};
 use crate::manifest::{
-    CONTENT, DATA_FILE, DELETED_PATH_COLUMN, FILE_PATH, LOWER_BOUNDS, MANIFEST_PATH, Manifest, PARTITION, UPPER_BOUNDS,
-    read_files, statistic,
+    CONTENT, DATA_FILE, DELETED_PATH_COLUMN, FILE_PATH, LOWER_BOUNDS, MANIFEST_PATH, PARTITION, UPPER_BOUNDS, statistic,
 };
 use crate::retained::Owner;
 use crate::rewrite::{Aliases, IcebergRewrite};
 use crate::table::IcebergTable;
+use crate::walk::{files_in, names_of};
 
 const POSITION_DELETES: i64 = 1;
 
@@ -168,28 +165,25 @@ impl Erasable for IcebergTable {
     ) -> Result<HashSet<String>> {
         let root = self.root.clone();
         let among = |uri: &str| root.relative(uri).filter(|key| keys.contains(&**key)).map(String::from);
-        let mut attempts = Attempts::new("the metadata log is as it was");
-        loop {
-            let forgotten: HashSet<_> =
-                self.metadata.metadata_log.iter().filter_map(|entry| among(&entry.metadata_file)).collect();
+        let logged = |table: &Self| -> HashSet<_> {
+            table.metadata.metadata_log.iter().filter_map(|entry| among(&entry.metadata_file)).collect()
+        };
+        until_settled(COMMITS, "the metadata log is as it was", async |_| {
+            let forgotten = logged(&self);
             if (forgotten.is_empty() && !self.has_shortened_log()) || among(&self.pointer.metadata).is_some() {
-                return Ok(HashSet::new());
+                return Ok(Attempt::Settled(HashSet::new()));
             }
-            let intent = &Spool::new(true).seal(ctx, approved).await?;
+            let intent = &approved.intend(ctx).await?;
             if self.pointer.protocol == Protocol::Updates {
-                let log = self.empty_log(ctx, intent).await?.metadata.metadata_log;
-                let left: HashSet<_> = log.iter().filter_map(|entry| among(&entry.metadata_file)).collect();
-                return Ok(&forgotten - &left);
+                return self.empty_log(ctx, intent).await.map(|()| Attempt::Settled(&forgotten - &logged(&self)));
             }
             let log: Vec<_> =
                 self.metadata.metadata_log.iter().filter(|entry| among(&entry.metadata_file).is_none()).collect();
             let change = json!({"forget_metadata_files": forgotten.len()});
-            match self.commit(ctx, intent, change, |patch| patch.set("metadata-log", &log)).await? {
-                Commit::Landed(_) => return Ok(forgotten),
-                Commit::Lost { current, .. } => *self = current,
-            }
-            attempts.lose().await?;
-        }
+            let commit = self.commit(ctx, intent, change, |patch| patch.set("metadata-log", &log)).await?;
+            Ok(commit.follow(&mut self).with(forgotten))
+        })
+        .await
     }
 
     async fn history_of(
@@ -217,24 +211,13 @@ impl Erasable for IcebergTable {
         let (mut held, mut due) = (HashMap::<String, Vec<String>>::new(), HashMap::<String, Due>::new());
         let summaries = self.summaries()?;
         for snapshot in &metadata.snapshots {
-            let manifests = match &snapshot.manifest_list {
-                Some(list) => list_at(ctx, list, 0).await?.into_iter().map(|listed| listed.manifest).collect(),
-                None => snapshot.manifests.iter().flatten().cloned().map(Manifest::at).collect::<Vec<_>>(),
-            };
-            let read = |manifest: Manifest| async move {
-                let files = read_files(&ctx.storage.read(&locate(&manifest.path)?).await?, &manifest);
-                let files = files.map_err(|cause| Error::unreadable(&manifest.path, cause))?;
-                let keys = files
-                    .iter()
-                    .map(|file| file.path.as_str())
-                    .chain([manifest.path.as_str()])
-                    .filter_map(among)
-                    .collect();
-                Ok::<_, Error>((manifest.path, keys))
-            };
-            let unread = manifests.iter().filter(|manifest| !held.contains_key(&manifest.path)).cloned();
-            let found: Vec<_> = stream::iter(unread).map(read).buffer_unordered(PARALLEL_READS).try_collect().await?;
-            held.extend(found);
+            let manifests: Vec<_> = names_of(ctx, snapshot).await?.into_iter().map(|listed| listed.manifest).collect();
+            let unread = manifests.iter().filter(|manifest| !held.contains_key(&manifest.path)).cloned().collect();
+            let mut reads = files_in(ctx, unread);
+            while let Some((path, files)) = reads.try_next().await? {
+                let keys = files.iter().map(|file| &file.path).chain([&path]).filter_map(|uri| among(uri)).collect();
+                held.insert(path, keys);
+            }
 
             let id = snapshot.snapshot_id;
             let date =

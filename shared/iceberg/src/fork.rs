@@ -14,9 +14,9 @@ use lakesweep_core::refusal::Refusal;
 use lakesweep_core::storage::{Location, file_name, locate};
 use lakesweep_core::{Result, clock};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::keys::is_iceberg_metadata;
 use lakesweep_engine::state::digest;
 use lakesweep_engine::sweep::guard;
-use lakesweep_engine::sweep::history::is_iceberg_metadata;
 
 use crate::metadata::Metadata;
 use crate::table::IcebergTable;

@@ -8,10 +8,11 @@ use lakesweep_core::clock::{Deadline, Step};
 use lakesweep_core::dating::{Basis, Question};
 use lakesweep_core::policy::{Snapshots, Terms};
 use lakesweep_core::report::TableReport;
-use lakesweep_core::storage::{Location, Part, Storage};
+use lakesweep_core::storage::{Location, Storage};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::keys::is_iceberg_metadata;
 use lakesweep_engine::repair::{Examination, Repairable};
-use lakesweep_engine::sweep::history::is_iceberg_metadata;
+use lakesweep_engine::runner::Runner;
 use lakesweep_engine::sweep::sharing::{Reading, Visit};
 use lakesweep_engine::table::holdings::Holdings;
 use lakesweep_engine::table::text_dates::{Dropping, TextDates};
@@ -34,16 +35,9 @@ pub struct Iceberg;
 #[async_trait(?Send)]
 impl TableFormat for Iceberg {
     async fn recognise(&self, storage: &dyn Storage, folder: &Location) -> Result<Option<Kind>> {
-        let mut parts = vec![Part { shallow: true, ..Part::of("metadata/".into()) }];
-        while let Some(part) = parts.pop() {
-            let page = storage.list(folder, part).await?;
-            if let Some(file) = page.objects.iter().find(|object| is_iceberg_metadata(&object.key)) {
-                let bytes = storage.get(&folder.join(&file.key), None).await?.unwrap_or_default();
-                return Ok(Some(if is_view(&bytes) { Kind::View } else { Kind::Iceberg }));
-            }
-            parts.extend(page.rest);
-        }
-        Ok(None)
+        let Some(file) = storage.find(folder, "metadata/", is_iceberg_metadata).await? else { return Ok(None) };
+        let bytes = storage.get(&folder.join(&file.key), None).await?.unwrap_or_default();
+        Ok(Some(if is_view(&bytes) { Kind::View } else { Kind::Iceberg }))
     }
 
     async fn open(&self, ctx: &Context, table: &Table) -> Result<Box<dyn VersionedTable>> {
@@ -54,15 +48,8 @@ impl TableFormat for Iceberg {
         Ok(Box::new(IcebergRewrite::open(ctx, table).await?))
     }
 
-    async fn expire(
-        &self,
-        ctx: &Context,
-        table: &Table,
-        report: &mut TableReport,
-        resume: bool,
-        deadline: Deadline,
-    ) -> Result<Step> {
-        expire(ctx, table, report, resume, deadline).await
+    async fn expire(&self, ctx: &Context, table: &Table, report: &mut TableReport, runner: Runner<'_>) -> Result<Step> {
+        expire(ctx, table, report, runner).await
     }
 
     async fn drop_aged(

@@ -11,16 +11,18 @@ use lakesweep_core::report::{Reason, SnapshotKept, TableReport, add_all};
 use lakesweep_core::storage::{Location, locate};
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::keys::{in_table_log, is_hidden_unless, is_iceberg_metadata};
+use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
 use lakesweep_engine::sweep::guard::Approved;
-use lakesweep_engine::sweep::history::{History, Stray, in_table_log, is_hidden, is_iceberg_metadata};
-use lakesweep_engine::sweep::journal::{Intent, Spool};
+use lakesweep_engine::sweep::history::{History, Stray};
+use lakesweep_engine::sweep::journal::Intent;
 use lakesweep_engine::sweep::review::Act;
 use lakesweep_engine::sweep::survey::Survey;
 use lakesweep_engine::table::VersionedTable;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::commit::{Attempts, Commit};
+use crate::commit::Commit;
 use crate::expiry::{self, Expiry, Window};
 use crate::metadata::{Metadata, Patch};
 use crate::table::IcebergTable;
@@ -176,7 +178,7 @@ pub(crate) fn remove(patch: &mut Patch, metadata: &Metadata, expiry: &Expiry) ->
     Ok(())
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl History for IcebergHistory<'_> {
     fn root(&self) -> &Location {
         &self.table.root
@@ -188,6 +190,10 @@ impl History for IcebergHistory<'_> {
 
     fn has_work(&self) -> bool {
         self.committed.is_none() && !(self.expiry.snapshots.is_empty() && self.expiry.refs.is_empty())
+    }
+
+    async fn has_unchecked_commit(&self) -> Result<bool> {
+        self.table.has_unchecked_expiry(self.ctx).await
     }
 
     fn commits(&self) -> bool {
@@ -210,16 +216,14 @@ impl History for IcebergHistory<'_> {
         if self.table.lost_ref(self.ctx).await?.is_none() {
             return Ok(());
         }
-        self.restore_refs(&Spool::new(true).seal(self.ctx, approved).await?).await
+        self.restore_refs(&approved.intend(self.ctx).await?).await
     }
 
     fn classify(&self, key: &str) -> Stray {
         let fields = || self.table.metadata.partition_specs.iter().flat_map(|spec| &spec.fields);
-        let is_partition =
-            |name: &str| name.split_once('=').is_some_and(|(name, _)| fields().any(|field| field.name == name));
         if in_table_log(key) {
             Stray::Foreign
-        } else if is_hidden(key, is_partition) {
+        } else if is_hidden_unless(key, false, |column| fields().any(|field| field.name == column)) {
             Stray::Hidden
         } else if is_iceberg_metadata(key) {
             Stray::Suspect
@@ -244,15 +248,14 @@ impl History for IcebergHistory<'_> {
     }
 
     async fn commit(&mut self, survey: &mut Survey, intent: &Intent) -> Result<()> {
-        let mut attempts = Attempts::new("nothing was deleted");
-        loop {
+        until_settled(COMMITS, "nothing was deleted", async |_| {
             // Writing the journal took time. Starting from the latest state keeps the race short.
             self.refresh().await?;
             self.carry_marks(intent).await?;
             self.restore_refs(intent).await?;
             let _ = self.trace(survey, Deadline::NEVER).await?;
             if !self.has_work() {
-                return Ok(());
+                return Ok(Attempt::Settled(()));
             }
             self.table.note_expiry(self.ctx, &self.expiry).await?;
             let change = json!({"expire_snapshots": self.expiry.snapshots, "remove_refs": self.expiry.refs});
@@ -262,17 +265,17 @@ impl History for IcebergHistory<'_> {
                     self.committed = Some(std::mem::take(&mut self.expiry));
                     self.table = table;
                     self.restore_refs(intent).await?;
-                    return self.trace(survey, Deadline::NEVER).await.map(drop);
+                    self.trace(survey, Deadline::NEVER).await.map(|_| Attempt::Settled(()))
                 }
                 Commit::Lost { current, unused } => {
                     if let Some((uri, size)) = unused {
                         survey.discard(&uri, size, Reason::AbandonedCommit);
                     }
-                    self.adopt(current)?;
-                    attempts.lose().await?;
+                    self.adopt(current).map(|()| Attempt::Lost)
                 }
             }
-        }
+        })
+        .await
     }
 
     async fn carry_marks(&mut self, intent: &Intent) -> Result<()> {

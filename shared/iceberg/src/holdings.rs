@@ -16,14 +16,15 @@ use lakesweep_engine::context::Context;
 use lakesweep_engine::table::calendar::{CENTURY, Calendar, first_hour, instant};
 use lakesweep_engine::table::holdings::{End, File, Holdings, KEEP_LAST, Keeper, NO_SNAPSHOTS, Pin, later};
 
+use crate::avro::Datum;
 use crate::change::Listed;
 use crate::dates::Dates;
 use crate::expiry::{self, Expiry, Window};
-use crate::live::{PARALLEL_READS, list_of};
 use crate::manifest;
-use crate::metadata::{MAIN, Snapshot};
+use crate::metadata::{MAIN, Snapshot, Spec};
 use crate::retained::Owner;
 use crate::table::IcebergTable;
+use crate::walk::{PARALLEL_READS, list_of};
 
 /// What a run would expire at any time to come, if the table stayed as it is.
 struct Forecast<'a> {
@@ -166,7 +167,7 @@ impl IcebergTable {
             let calendar = calendar();
             async move {
                 let calendar = RefCell::new(calendar?);
-                let entries = self.entries(ctx, listed, move |_, spec, _, record| {
+                let entries = self.entries(ctx, listed, move |_: &Listed, spec: &Spec, _: Datum, record: Datum| {
                     let file = manifest::File::from_record(record)?;
                     let mut calendar = calendar.borrow_mut();
                     let dates = calendar.as_mut().filter(|_| file.is_data);

@@ -12,7 +12,6 @@ mod fork;
 mod format;
 mod history;
 mod holdings;
-mod live;
 mod lost_refs;
 mod manifest;
 mod marks;
@@ -27,6 +26,7 @@ mod sweep;
 mod table;
 mod trace;
 mod updates;
+mod walk;
 
 pub use self::expiry::Window;
 pub use self::format::Iceberg;

@@ -10,12 +10,13 @@ use lakesweep_core::catalog::{Pointer, Protocol};
 use lakesweep_core::storage::locate;
 use lakesweep_core::{Error, Result, clock};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
 use lakesweep_engine::state::digest;
 use lakesweep_engine::sweep::journal::Intent;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::commit::{Attempts, Commit};
+use crate::commit::Commit;
 use crate::expiry::Expiry;
 use crate::metadata::{Patch, Ref};
 use crate::table::IcebergTable;
@@ -88,6 +89,10 @@ impl IcebergTable {
         Ok(earlier.snapshot_texts(|own| own == id)?.pop().map(|snapshot| Lost { id, snapshot, refs }))
     }
 
+    pub(crate) async fn has_unchecked_expiry(&self, ctx: &Context) -> Result<bool> {
+        Ok(self.sent(ctx).await?.is_some_and(|sent| !sent.snapshots.is_subset(&self.snapshot_ids().collect())))
+    }
+
     /// One snapshot that an expiry of ours has taken from under a ref. With none, those expiries are forgotten.
     pub(crate) async fn lost_ref(&self, ctx: &Context) -> Result<Option<Lost>> {
         let Some(mut sent) = self.sent(ctx).await? else { return Ok(None) };
@@ -114,8 +119,7 @@ impl IcebergTable {
     /// number and the present time, but its files keep theirs, so it shows the same rows.
     pub(crate) async fn put_back(&self, ctx: &Context, intent: &Intent, lost: &Lost) -> Result<Self> {
         let mut newer = None;
-        let mut attempts = Attempts::new("nothing was deleted");
-        loop {
+        until_settled(COMMITS, "nothing was deleted", async |_| {
             let (table, mut snapshot) = (newer.as_ref().unwrap_or(self), lost.snapshot.clone());
             snapshot["timestamp-ms"] = clock::now().as_millisecond().max(table.metadata.last_updated_ms).into();
             if table.format_version() >= 2 {
@@ -131,10 +135,11 @@ impl IcebergTable {
             };
             let change = json!({"restore_snapshot": lost.id, "restore_refs": Vec::from_iter(lost.refs.keys())});
             match table.commit(ctx, intent, change, edit).await? {
-                Commit::Landed(table) => return Ok(table),
+                Commit::Landed(table) => return Ok(Attempt::Settled(table)),
                 Commit::Lost { current, .. } => newer = Some(current),
             }
-            attempts.lose().await?;
-        }
+            Ok(Attempt::Lost)
+        })
+        .await
     }
 }

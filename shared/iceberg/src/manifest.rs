@@ -59,6 +59,10 @@ impl Manifest {
         Ok((path, Self { path: String::new(), length, live_files }))
     }
 
+    pub fn place(&self) -> (String, u64) {
+        (self.path.clone(), self.length)
+    }
+
     /// Whether its list says that every entry is a deleted one.
     pub fn holds_no_live_file(&self) -> bool {
         self.live_files == Some(0)
@@ -121,24 +125,40 @@ pub fn statistic(file: Datum<'_>, which: Name, column: i64) -> Option<Datum<'_>>
     file.get(which)?.items().find_map(|item| item.value_for(column))
 }
 
-/// `expected` is the number of files in the snapshot's summary. A list that is cut off between two blocks still parses,
-/// and would pass for a smaller table.
-pub fn read_list<T: AsRef<Manifest>>(
-    bytes: &[u8],
-    expected: i64,
-    mut read: impl FnMut(Datum) -> Result<T, String>,
-) -> Result<Vec<T>, String> {
-    let (mut manifests, mut files) = (Vec::new(), 0i64);
-    Reader::new(bytes)?.for_each(|entry| {
-        let manifest = read(entry)?;
-        files = files.saturating_add(manifest.as_ref().live_files.unwrap_or(i64::MAX));
-        manifests.push(manifest);
-        Ok(())
-    })?;
-    if files < expected {
-        return Err(format!("it accounts for {files} files, but its snapshot's summary says {expected}"));
+/// A manifest list, with what its snapshot's summary says that it has at least.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct List {
+    pub uri: String,
+    pub files: i64,
+    pub manifests: usize,
+}
+
+impl List {
+    /// A list that is cut off between two blocks still parses, and would pass for a smaller table.
+    pub fn entries<T: AsRef<Manifest>>(
+        &self,
+        bytes: &[u8],
+        mut read: impl FnMut(Datum) -> Result<T, String>,
+    ) -> Result<Vec<T>, String> {
+        let (mut manifests, mut files, expected) = (Vec::new(), 0i64, self.files);
+        Reader::new(bytes)?.for_each(|entry| {
+            let manifest = read(entry)?;
+            files = files.saturating_add(manifest.as_ref().live_files.unwrap_or(i64::MAX));
+            manifests.push(manifest);
+            Ok(())
+        })?;
+        if files < expected {
+            return Err(format!("it accounts for {files} files, but its snapshot's summary says {expected}"));
+        }
+        if manifests.len() < self.manifests {
+            return Err(format!(
+                "it has {} manifests, but its snapshot's summary says {}",
+                manifests.len(),
+                self.manifests
+            ));
+        }
+        Ok(manifests)
     }
-    Ok(manifests)
 }
 
 /// A manifest list with its paths in one buffer. Most are known from the list before it, and are never copied out.
@@ -148,17 +168,14 @@ pub struct PackedList {
 }
 
 impl PackedList {
-    pub fn read(bytes: &[u8], expected: i64, manifests: usize) -> Result<Self, String> {
+    pub fn read(list: &List, bytes: &[u8]) -> Result<Self, String> {
         let (mut paths, mut spans) = (String::new(), Vec::new());
-        let pathless = read_list(bytes, expected, |entry| {
+        let pathless = list.entries(bytes, |entry| {
             let (path, manifest) = Manifest::apart(entry)?;
             spans.push(paths.len()..paths.len() + path.len());
             paths.push_str(path);
             Ok(manifest)
         })?;
-        if spans.len() < manifests {
-            return Err(format!("it has {} manifests, but its snapshot's summary says {manifests}", spans.len()));
-        }
         Ok(Self { paths, entries: spans.into_iter().zip(pathless).collect() })
     }
 

@@ -9,11 +9,12 @@ use std::collections::{BTreeSet, HashSet};
 
 use lakesweep_core::Result;
 use lakesweep_engine::context::Context;
+use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
 use lakesweep_engine::sweep::journal::Intent;
 use serde_json::{Map, Value};
 
 use crate::change::{Edit, NewSnapshot};
-use crate::commit::{Attempts, Commit};
+use crate::commit::Commit;
 use crate::expiry::Expiry;
 use crate::metadata::MAIN;
 use crate::table::IcebergTable;
@@ -98,18 +99,23 @@ impl IcebergTable {
 
     /// Makes sure that no writer's last mark goes with the expiry. Answers with the table, if it is no longer this one.
     pub(crate) async fn carry_marks(&self, ctx: &Context, intent: &Intent, expiry: &Expiry) -> Result<Option<Self>> {
-        let (mut newer, mut attempts) = (None::<Self>, Attempts::new("nothing was deleted"));
-        loop {
-            let table = newer.as_ref().unwrap_or(self);
-            let Some((branch, mark)) = table.mark_at_risk(expiry)? else { return Ok(newer) };
-            match table.commit_mark(ctx, intent, branch, mark).await? {
-                Commit::Landed(current) => newer = Some(current),
-                Commit::Lost { current, .. } => {
-                    attempts.lose().await?;
-                    newer = Some(current.newer(ctx).await?.unwrap_or(current));
+        let mut newer = None::<Self>;
+        until_settled(COMMITS, "nothing was deleted", async |is_retry| {
+            if let Some(table) = newer.as_mut().filter(|_| is_retry) {
+                table.refresh(ctx).await?;
+            }
+            while let Some((branch, mark)) = newer.as_ref().unwrap_or(self).mark_at_risk(expiry)? {
+                match newer.as_ref().unwrap_or(self).commit_mark(ctx, intent, branch, mark).await? {
+                    Commit::Landed(current) => newer = Some(current),
+                    Commit::Lost { current, .. } => {
+                        newer = Some(current);
+                        return Ok(Attempt::Lost);
+                    }
                 }
             }
-        }
+            Ok(Attempt::Settled(newer.take()))
+        })
+        .await
     }
 
     async fn commit_mark(&self, ctx: &Context, intent: &Intent, branch: String, mark: Mark) -> Result<Commit> {

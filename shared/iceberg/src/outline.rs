@@ -1,19 +1,13 @@
 //! What manifests alone tell of the work that row retention and compaction have to do. No data file is read.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
-
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 use lakesweep_core::Result;
 use lakesweep_core::dating::{Bound, ColumnType, Dated, Format, Question};
 use lakesweep_core::refusal::Refusal;
 use lakesweep_engine::context::Context;
 
-use crate::avro::Datum;
-use crate::change::Entry;
 use crate::dates::Dates;
-use crate::live::PARALLEL_READS;
-use crate::manifest::FILE_PATH;
+use crate::rewrite::{Data, Manifests};
 use crate::table::IcebergTable;
 
 /// A live data file.
@@ -26,7 +20,7 @@ pub struct Outline {
     pub aged: Option<f64>,
     pub is_old: bool,
     pub in_window: bool,
-    /// Whether a delete file surely applies to it, or to another of its partition.
+    /// Whether a delete file applies to it.
     pub is_masked: bool,
 }
 
@@ -88,52 +82,28 @@ impl IcebergTable {
         window: Option<&Question>,
     ) -> Result<Vec<Outline>> {
         let schema = self.schema()?;
-        let dates = |question: Option<&Question>| question.map(|question| Dates::new(&schema, question)).transpose();
-        let first_kept =
-            retention.map(|question| self.dating(question)).transpose()?.map_or(0, |dating| dating.first_kept);
-        let dates = Arc::new((dates(retention)?, dates(window)?));
-        let read = |listed| {
-            let dates = dates.clone();
-            self.entries(ctx, listed, move |listed, spec, record, file| {
-                let entry = Entry::read(listed, spec, record, file)?;
-                let dated = dates.0.as_ref().map(|dates| (dates, dates.judge(spec, file)));
-                let outline = listed.is_data.then(|| Outline {
-                    id: entry.path.unwrap_or_default() as u64,
-                    path: file.get(FILE_PATH).and_then(Datum::text).unwrap_or_default().to_owned(),
-                    size: entry.bytes,
-                    partition: entry.partition,
-                    aged: match dated {
-                        None | Some((_, Dated::Recent)) => Some(0.0),
-                        Some((_, Dated::Old)) => Some(1.0),
-                        Some((dates, _)) => dates.share_before(file, first_kept, entry.rows),
-                    },
-                    is_old: matches!(dated, Some((_, Dated::Old))),
-                    in_window: dates.1.as_ref().is_none_or(|dates| dates.judge(spec, file) == Dated::Recent),
-                    is_masked: false,
-                });
-                Ok((entry, outline))
-            })
+        let dates = retention.iter().chain(&window).map(|question| Dates::new(&schema, question));
+        let first_kept = retention.map(|question| self.dating(question)).transpose()?.map(|dating| dating.first_kept);
+        let mut manifests = Manifests::asking(dates.collect::<Result<_, _>>()?).guessing_below(first_kept);
+        let live = manifests.inventory(ctx, self, self.manifests(ctx).await?).await?;
+        let deletes = live.deletes();
+        let outline = |Data { item, .. }| {
+            let dated = retention.map(|_| item.answers[0]);
+            Outline {
+                id: item.entry.path.unwrap_or_default() as u64,
+                path: item.path.clone(),
+                size: item.entry.bytes,
+                partition: item.entry.partition,
+                aged: match dated {
+                    None | Some(Dated::Recent) => Some(0.0),
+                    Some(Dated::Old) => Some(1.0),
+                    Some(_) => item.share_below.map(f64::from),
+                },
+                is_old: dated == Some(Dated::Old),
+                in_window: window.is_none() || item.answers.last() == Some(&Dated::Recent),
+                is_masked: !deletes.of(item).masks.is_empty(),
+            }
         };
-        let entries: Vec<_> =
-            stream::iter(self.manifests(ctx).await?).map(read).buffer_unordered(PARALLEL_READS).try_concat().await?;
-
-        let (mut named, mut newest_delete, mut newest_data) = (HashSet::new(), HashMap::new(), HashMap::new());
-        for (entry, outline) in &entries {
-            let newest = match (outline, entry.path) {
-                (Some(_), _) => &mut newest_data,
-                (None, None) => &mut newest_delete,
-                (None, Some(path)) => {
-                    named.insert(path as u64);
-                    continue;
-                }
-            };
-            let known = newest.entry(entry.partition).or_insert(entry.sequence);
-            *known = entry.sequence.max(*known);
-        }
-        let outlines = entries.into_iter().filter_map(|(_, outline)| outline);
-        let is_masked = |file: &Outline| {
-            named.contains(&file.id) || newest_delete.get(&file.partition) > newest_data.get(&file.partition)
-        };
-        Ok(outlines.map(|file| Outline { is_masked: is_masked(&file), ..file }).collect())
+        Ok(live.data().map(outline).collect())
     }
 }

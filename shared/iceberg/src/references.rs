@@ -11,18 +11,12 @@ use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
 use lakesweep_engine::sweep::sharing::{Reading, Visit};
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
 
-use crate::live::{PARALLEL_READS, list_at};
-use crate::manifest::{File, Manifest, read_files};
-use crate::metadata::{Metadata, Snapshot};
+use crate::metadata::Metadata;
+use crate::walk::{PARALLEL_READS, files_in, names_of};
 
 /// How often the table may expire the very files that are being read.
 const READINGS: usize = 10;
-const MIB_IN_FLIGHT: u32 = 64;
-
-/// Many tables are read at once, and share this room for their manifests.
-static ROOM: Semaphore = Semaphore::const_new(MIB_IN_FLIGHT as usize);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReadVersion {
@@ -89,18 +83,17 @@ async fn read_version(
     let (mut seen, mut manifests) = (HashSet::new(), Vec::new());
     let snapshots: Vec<_> = metadata.snapshots.iter().filter(|own| own.sequence_number > read_up_to).collect();
     snapshots.iter().filter_map(|snapshot| snapshot.manifest_list.as_deref()).for_each(&mut *visit);
-    let mut lists = stream::iter(snapshots)
-        .map(|snapshot| manifests_after(ctx, snapshot, read_up_to))
-        .buffer_unordered(PARALLEL_READS)
-        .boxed();
+    let mut lists =
+        stream::iter(snapshots).map(|snapshot| names_of(ctx, snapshot)).buffer_unordered(PARALLEL_READS).boxed();
     while let Some(list) = lists.next().await {
-        manifests.extend(reading.bear(list)?.into_iter().flatten().filter(|own| seen.insert(own.path.clone())));
+        let later = reading.bear(list)?.into_iter().flatten().filter(|listed| listed.sequence > read_up_to);
+        manifests.extend(later.map(|listed| listed.manifest).filter(|own| seen.insert(own.path.clone())));
     }
     manifests.iter().for_each(|manifest| visit(&manifest.path));
     manifests.retain(|manifest| !manifest.holds_no_live_file());
-    let mut files = stream::iter(manifests).map(|manifest| files_of(ctx, manifest)).buffer_unordered(PARALLEL_READS);
+    let mut files = files_in(ctx, manifests);
     while let Some(found) = files.next().await {
-        reading.bear(found)?.iter().flatten().for_each(|file| visit(&file.path));
+        reading.bear(found)?.iter().flat_map(|(_, files)| files).for_each(|file| visit(&file.path));
     }
     let (uuid, sequence) = (metadata.table_uuid.clone(), metadata.last_sequence_number);
     Ok(Reading { version: Some(ReadVersion { metadata: uri.to_owned(), uuid, sequence }), ..reading })
@@ -113,18 +106,4 @@ fn parse(uri: &str, bytes: &[u8]) -> Result<Metadata> {
         1..=3 => Ok(metadata),
         version => Err(Refusal::Unsupported(format!("Iceberg format version {version}")).into()),
     }
-}
-
-async fn manifests_after(ctx: &Context, snapshot: &Snapshot, sequence: i64) -> Result<Vec<Manifest>> {
-    let Some(list) = &snapshot.manifest_list else {
-        return Ok(snapshot.manifests.iter().flatten().cloned().map(Manifest::at).collect());
-    };
-    let listed = list_at(ctx, list, snapshot.summary.files()).await?;
-    Ok(listed.into_iter().filter(|listed| listed.sequence > sequence).map(|listed| listed.manifest).collect())
-}
-
-async fn files_of(ctx: &Context, manifest: Manifest) -> Result<Vec<File>> {
-    let _room = ROOM.acquire_many((manifest.length >> 20).min(MIB_IN_FLIGHT.into()) as u32).await;
-    let bytes = ctx.storage.read(&locate(&manifest.path)?).await?;
-    decode(move || read_files(&bytes, &manifest).map_err(|cause| Error::unreadable(&manifest.path, cause))).await
 }

@@ -1,12 +1,13 @@
 //! A table's current columns.
 
-use lakesweep_core::dating::{Clock, Column, ColumnType, Unit};
+use lakesweep_core::dating::Column;
 use lakesweep_core::refusal::Refusal;
 use lakesweep_core::{Error, Result};
-use lakesweep_rows::field_path;
+use lakesweep_rows::{column_type, field_path};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::rewrite::primitive;
 use crate::table::IcebergTable;
 
 #[derive(Clone, Debug)]
@@ -56,16 +57,7 @@ impl Schema {
     pub fn field(&self, name: &str) -> Result<Field, Refusal> {
         let path = field_path(&self.json, name)?;
         let leaf = path.last().copied().unwrap_or(&Value::Null);
-        let kind = match leaf["type"].as_str().or(leaf["type"]["type"].as_str()).unwrap_or_default() {
-            "date" => ColumnType::Date,
-            "timestamp" => ColumnType::Timestamp(Unit::Micro, Clock::Wall),
-            "timestamptz" => ColumnType::Timestamp(Unit::Micro, Clock::Utc),
-            "timestamp_ns" => ColumnType::Timestamp(Unit::Nano, Clock::Wall),
-            "timestamptz_ns" => ColumnType::Timestamp(Unit::Nano, Clock::Utc),
-            "string" => ColumnType::Text,
-            "int" | "long" => ColumnType::Integer,
-            other => ColumnType::Other(other.to_owned()),
-        };
+        let kind = column_type(leaf, primitive);
         let id = leaf["id"]
             .as_i64()
             .ok_or_else(|| Refusal::Unsupported(format!("the column `{name}`, which has no id,")))?;

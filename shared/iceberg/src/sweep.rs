@@ -2,9 +2,10 @@
 
 use lakesweep_core::Result;
 use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{Deadline, Step};
+use lakesweep_core::clock::Step;
 use lakesweep_core::report::TableReport;
 use lakesweep_engine::context::Context;
+use lakesweep_engine::runner::Runner;
 use lakesweep_engine::sweep::reclaim::{Orders, Reclaim};
 
 use crate::expiry::Window;
@@ -12,13 +13,7 @@ use crate::history::IcebergHistory;
 use crate::retained::Owner;
 use crate::table::IcebergTable;
 
-pub async fn expire(
-    ctx: &Context,
-    table: &Table,
-    report: &mut TableReport,
-    resume: bool,
-    deadline: Deadline,
-) -> Result<Step> {
+pub async fn expire(ctx: &Context, table: &Table, report: &mut TableReport, runner: Runner<'_>) -> Result<Step> {
     let terms = ctx.policy.terms(table);
     let opened = IcebergTable::open(ctx, table).await?;
     opened.check_may_delete()?;
@@ -38,5 +33,5 @@ pub async fn expire(
     let mut history = IcebergHistory::new(ctx, opened, |table| Ok(window_of(table)?.map(since_repair)))?;
     history.review(&table.name);
     let orders = Orders::new(ctx, &terms, &record).after_repair(ctx, table, &record, report);
-    Reclaim { ctx, table, history: &mut history, record: &mut record, report, orders }.run(resume, deadline).await
+    Reclaim { ctx, table, history: &mut history, record: &mut record, report, orders }.run(runner).await
 }

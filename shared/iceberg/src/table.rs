@@ -49,6 +49,11 @@ impl IcebergTable {
         Ok(Some(newer))
     }
 
+    pub(crate) async fn refresh(&mut self, ctx: &Context) -> Result<()> {
+        self.newer(ctx).await?.into_iter().for_each(|newer| *self = newer);
+        Ok(())
+    }
+
     pub(crate) async fn read(ctx: &Context, entry: &Entry, mut pointer: Pointer) -> Result<Self> {
         if let Some(json) = pointer.json.take() {
             return Self::from_json(entry.clone(), pointer, json);

@@ -4,31 +4,27 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use futures::TryStreamExt;
+use futures::stream::FuturesUnordered;
+use lakesweep_core::Result;
 use lakesweep_core::clock::{Deadline, Step};
 use lakesweep_core::report::Reason;
-use lakesweep_core::storage::{Storage, locate};
-use lakesweep_core::workers::decode;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::storage::Storage;
 use lakesweep_engine::context::Context;
 use lakesweep_engine::sweep::survey::Survey;
 use serde::{Deserialize, Serialize};
-use tokio::task::JoinSet;
 
 use crate::avro::Reader;
-use crate::manifest::{self, File, Manifest, PackedList};
+use crate::manifest::{self, File, List, Manifest, PackedList};
 use crate::metadata::Snapshot;
+use crate::walk::{self, Named};
 
 const PARALLEL_READS: usize = 48;
 const BYTES_IN_FLIGHT: u64 = 48 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Job {
-    List {
-        uri: String,
-        files: i64,
-        #[serde(default)]
-        manifests: usize,
-    },
+    List(List),
     Manifest(Manifest),
 }
 
@@ -40,36 +36,33 @@ enum Found {
 impl Job {
     fn uri(&self) -> &str {
         match self {
-            Self::List { uri, .. } => uri,
+            Self::List(list) => &list.uri,
             Self::Manifest(manifest) => &manifest.path,
-        }
-    }
-
-    fn weight(&self) -> u64 {
-        match self {
-            Self::List { .. } => 0,
-            Self::Manifest(manifest) => manifest.length.min(BYTES_IN_FLIGHT),
         }
     }
 
     /// The job again, the size of its file, and what the file holds.
     async fn run(self, storage: Arc<dyn Storage>, side: Side) -> Result<(Self, u64, Found)> {
-        let bytes = storage.read(&locate(self.uri())?).await?;
-        decode(move || {
+        let place = match &self {
+            Self::List(list) => (list.uri.clone(), 0),
+            Self::Manifest(manifest) => manifest.place(),
+        };
+        let parse = move |bytes: &[u8]| {
             let found = match &self {
-                Self::List { files, manifests, .. } => {
-                    PackedList::read(&bytes, *files, *manifests).map(Found::Manifests)
-                }
+                Self::List(list) => Found::Manifests(PackedList::read(list, bytes)?),
                 // If an expired list miscounts, files stay that could have gone. A kept list is not trusted so far.
                 Self::Manifest(manifest) if side == Side::Expired && manifest.holds_no_live_file() => {
-                    Reader::new(&bytes).and_then(|reader| reader.check_blocks()).map(|()| Found::Files(Vec::new()))
+                    Reader::new(bytes)?.check_blocks().map(|()| Found::Files(Vec::new()))?
                 }
-                Self::Manifest(manifest) => manifest::read_files(&bytes, manifest).map(Found::Files),
+                Self::Manifest(manifest) => Found::Files(manifest::read_files(bytes, manifest)?),
             };
-            let found = found.map_err(|cause| Error::unreadable(self.uri(), cause))?;
             Ok((self, bytes.len() as u64, found))
-        })
-        .await
+        };
+        walk::read(storage, place, parse).await
+    }
+
+    fn weight(&self) -> u64 {
+        if let Self::Manifest(manifest) = self { manifest.length.min(BYTES_IN_FLIGHT) } else { 0 }
     }
 }
 
@@ -107,18 +100,11 @@ impl Walk {
         if !self.snapshots.insert(snapshot.snapshot_id) {
             return Ok(());
         }
-        match (&snapshot.manifest_list, &snapshot.manifests) {
-            (Some(uri), _) => self.queue.push(Job::List {
-                uri: uri.clone(),
-                files: snapshot.summary.files(),
-                manifests: snapshot.summary.manifests(),
-            }),
-            (None, Some(paths)) => {
+        match snapshot.named_manifests()? {
+            Named::InList(list) => self.queue.push(Job::List(list)),
+            Named::Directly(paths) => {
                 let new = paths.iter().filter(|path| admit(&mut self.manifests, path, skip));
                 self.queue.extend(new.cloned().map(Manifest::at).map(Job::Manifest));
-            }
-            (None, None) => {
-                return Err(Error::unreadable(format!("snapshot {}", snapshot.snapshot_id), "it names no manifests"));
             }
         }
         Ok(())
@@ -133,16 +119,15 @@ impl Walk {
         side: Side,
         deadline: Deadline,
     ) -> Result<Step> {
-        let (mut running, mut weight, mut first) = (JoinSet::new(), 0, true);
+        let (mut running, mut weight, mut first) = (FuturesUnordered::new(), 0, true);
         loop {
             while running.len() < PARALLEL_READS && weight < BYTES_IN_FLIGHT && (first || !deadline.passed()) {
                 let Some(job) = self.queue.pop() else { break };
                 weight += job.weight();
-                running.spawn(job.run(ctx.storage.clone(), side));
+                running.push(job.run(ctx.storage.clone(), side));
             }
             first = false;
-            let Some(result) = running.join_next().await else { break };
-            let (job, size, found) = result??;
+            let Some((job, size, found)) = running.try_next().await? else { break };
             weight -= job.weight();
             match found {
                 Found::Manifests(manifests) => {

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use lakesweep_core::catalog::Swap;
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::race::{COMMITS, pauses, until_settled};
 use lakesweep_engine::sweep::journal::Intent;
 use serde_json::{Value, json};
 
-use crate::commit::{Attempts, Commit, LOG_LENGTH, Offer, SENDS, pauses, undecided};
+use crate::commit::{Commit, LOG_LENGTH, Offer, SENDS, undecided};
 use crate::metadata::{MAIN, Metadata, Patch};
 use crate::table::IcebergTable;
 
@@ -154,22 +155,17 @@ impl IcebergTable {
     }
 
     async fn set_properties(
-        mut self,
+        &mut self,
         ctx: &Context,
         intent: &Intent,
         values: [(&str, Option<&str>); 2],
-    ) -> Result<Self> {
-        let mut attempts = Attempts::new("the metadata log is as it was");
-        loop {
-            let edit = |patch: &mut Patch| {
-                values.iter().try_for_each(|(key, own)| patch.set_entry("properties", key, own.as_ref()))
-            };
-            match self.commit(ctx, intent, json!({"set_properties": BTreeMap::from(values)}), edit).await? {
-                Commit::Landed(table) => return Ok(table),
-                Commit::Lost { current, .. } => self = current,
-            }
-            attempts.lose().await?;
-        }
+    ) -> Result<()> {
+        let edit = |patch: &mut Patch| {
+            values.iter().try_for_each(|(key, own)| patch.set_entry("properties", key, own.as_ref()))
+        };
+        let change = json!({"set_properties": BTreeMap::from(values)});
+        let attempt = async |_| Ok(self.commit(ctx, intent, change.clone(), edit).await?.follow(self));
+        until_settled(COMMITS, "the metadata log is as it was", attempt).await
     }
 
     /// Whether a run has died between the two commits of [`IcebergTable::empty_log`].
@@ -178,12 +174,11 @@ impl IcebergTable {
     }
 
     /// No update edits the metadata log. So its length is set to one, and then back.
-    pub(crate) async fn empty_log(mut self, ctx: &Context, intent: &Intent) -> Result<Self> {
+    pub(crate) async fn empty_log(&mut self, ctx: &Context, intent: &Intent) -> Result<()> {
         let owners = self.metadata.property(OWNERS_LOG_LENGTH).or(self.metadata.property(LOG_LENGTH));
         let owners = owners.unwrap_or_default().into_owned();
         if !self.has_shortened_log() {
-            self =
-                self.set_properties(ctx, intent, [(LOG_LENGTH, Some("1")), (OWNERS_LOG_LENGTH, Some(&owners))]).await?;
+            self.set_properties(ctx, intent, [(LOG_LENGTH, Some("1")), (OWNERS_LOG_LENGTH, Some(&owners))]).await?;
         }
         let owners = Some(owners.as_str()).filter(|length| !length.is_empty());
         self.set_properties(ctx, intent, [(LOG_LENGTH, owners), (OWNERS_LOG_LENGTH, None)]).await

@@ -4,7 +4,6 @@ pub mod advice;
 pub mod archive;
 pub mod discover;
 pub mod erasure;
-pub mod expire;
 pub mod leftovers;
 pub mod opened;
 pub mod oversight;

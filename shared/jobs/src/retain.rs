@@ -2,25 +2,18 @@
 
 use lakesweep_core::Result;
 use lakesweep_core::catalog::{Kind, Table};
-use lakesweep_core::clock::{Deadline, Step};
+use lakesweep_core::clock::Step;
 use lakesweep_core::refusal::Refusal;
 use lakesweep_core::report::TableReport;
 use lakesweep_engine::context::Context;
 use lakesweep_engine::folder::{Folder, HivePartitions, projected_layout};
-use lakesweep_engine::sweep::guard;
+use lakesweep_engine::runner::Runner;
 use lakesweep_engine::sweep::purge::Purge;
 use lakesweep_engine::table::text_dates::{Dropping, TextDates};
 
-pub async fn run(
-    ctx: &Context,
-    table: &Table,
-    report: &mut TableReport,
-    resume: bool,
-    deadline: Deadline,
-) -> Result<Step> {
-    guard::check_hold(ctx, table, None)?;
+pub async fn run(ctx: &Context, table: &Table, report: &mut TableReport, runner: Runner<'_>) -> Result<Step> {
     if let Some(sighting) = &table.leftover {
-        return Box::pin(crate::leftovers::delete(ctx, table, sighting, report, deadline)).await;
+        return Box::pin(crate::leftovers::delete(ctx, table, sighting, report, runner.deadline)).await;
     }
     let Some(retention) = ctx.policy.terms(table).retention else { return Ok(Step::Done(())) };
     let question = &retention.question(ctx.now, &ctx.policy.timezone);
@@ -33,11 +26,11 @@ pub async fn run(
         }
         Kind::Iceberg | Kind::Delta => {
             let format = ctx.formats.of(table.kind)?;
-            let mut dropping = format.drop_aged(ctx, table, question, None, report, deadline).await?;
+            let mut dropping = format.drop_aged(ctx, table, question, None, report, runner.deadline).await?;
             if dropping == Dropping::NeedsTextDates
-                && let Step::Done(dates) = TextDates::read(ctx, table, question, report, resume, deadline).await?
+                && let Step::Done(dates) = TextDates::read(ctx, table, question, report, runner).await?
             {
-                dropping = format.drop_aged(ctx, table, question, Some(&dates), report, deadline).await?;
+                dropping = format.drop_aged(ctx, table, question, Some(&dates), report, runner.deadline).await?;
             }
             Ok(if dropping == Dropping::Done { Step::Done(()) } else { Step::Continue })
         }
@@ -46,10 +39,10 @@ pub async fn run(
             let root = &hive.root;
             if let Some(layout) = projected_layout(&hive, question)? {
                 let aged = &Folder { ctx, root, cutoff, layout: Some(&layout), files: None, recursive: true };
-                return Purge { ctx, table, root, cutoff, aged, report }.run(resume, deadline).await;
+                return Purge { ctx, table, root, cutoff, aged, report }.run(runner).await;
             }
             let aged = &HivePartitions::new(ctx, table.entry()?, &hive, question)?;
-            Purge { ctx, table, root, cutoff, aged, report }.run(resume, deadline).await
+            Purge { ctx, table, root, cutoff, aged, report }.run(runner).await
         }
         _ if !retention.column.is_empty() => {
             Err(Refusal::Undatable("it is a plain folder, which has no columns; use `layout` or `by: modified`".into())
@@ -59,7 +52,7 @@ pub async fn run(
             let root = table.location()?;
             let (layout, files) = (retention.layout.as_ref(), retention.files.as_ref());
             let aged = &Folder { ctx, root, cutoff, layout, files, recursive: retention.recursive.unwrap_or(true) };
-            Purge { ctx, table, root, cutoff, aged, report }.run(resume, deadline).await
+            Purge { ctx, table, root, cutoff, aged, report }.run(runner).await
         }
     }
 }

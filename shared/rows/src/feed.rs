@@ -11,8 +11,8 @@ use roaring::RoaringTreemap;
 use tokio::task::JoinHandle;
 
 use crate::calendar::Calendar;
-use crate::many_keys::hidden_rows;
 use crate::intact::StoredColumns;
+use crate::many_keys::hidden_rows;
 use crate::masks::{Loaded, Sieve};
 use crate::rows::{Reading, Rows};
 use crate::{Filter, Input, failed};

@@ -51,7 +51,7 @@ pub use self::order::{Layout, LayoutOrigin, Order, SortKey, Transform, mark, mar
 pub use self::parquet_batches::{Batches, ParquetReader};
 pub use self::parquet_file::{ParquetFile, Text, may_have_spare_entries};
 pub use self::rows::Reading;
-pub use self::schema::{decimal_type, field_path};
+pub use self::schema::{column_type, decimal_type, field_path};
 pub use self::serde_row::Cell;
 pub use self::shape::{ALIASES, DEFAULT, LOGICAL, Shape, UUID, VARIANT, field, field_id, variant_type, with_fact};
 pub use self::trail::{Spool, Trail};

@@ -8,6 +8,7 @@ use lakesweep_core::refusal::Refusal;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use crate::Encoding;
+use crate::schema::find_column;
 
 /// The name that people know a column by, where files have another.
 pub const LOGICAL: &str = "logical";
@@ -71,19 +72,6 @@ fn inner(field: &Field) -> Option<&Fields> {
     if let DataType::Struct(fields) = field.data_type() { Some(fields) } else { None }
 }
 
-/// An exact name beats one that differs in case, and a name with a dot in it beats a path.
-fn find(fields: &Fields, name: &str) -> Option<Vec<usize>> {
-    let names = || fields.iter().map(|field| field.metadata().get(LOGICAL).unwrap_or(field.name()));
-    let named = |name: &str| {
-        names().position(|own| own == name).or_else(|| names().position(|own| own.eq_ignore_ascii_case(name)))
-    };
-    named(name).map(|index| vec![index]).or_else(|| {
-        let (outer, rest) = name.split_once('.')?;
-        let outer = named(outer)?;
-        Some([vec![outer], find(inner(&fields[outer])?, rest)?].concat())
-    })
-}
-
 fn find_id(fields: &Fields, id: i64) -> Option<Vec<usize>> {
     fields.iter().enumerate().find_map(|(index, field)| match field_id(field) == Some(id) {
         true => Some(vec![index]),
@@ -98,7 +86,13 @@ impl Shape {
 
     /// The positions that lead to a column. Dots lead into structs.
     pub fn path(&self, name: &str) -> Result<Vec<usize>, Refusal> {
-        find(&self.fields, name).ok_or_else(|| Refusal::Forbidden(format!("it has no column `{name}`")))
+        fn inside(fields: Option<&Fields>) -> Vec<(&str, Option<&Fields>)> {
+            let fields = fields.into_iter().flatten();
+            fields.map(|field| (field.metadata().get(LOGICAL).unwrap_or(field.name()).as_str(), inner(field))).collect()
+        }
+        let path = find_column(Some(&self.fields), name, &inside);
+        let path = path.ok_or_else(|| Refusal::Forbidden(format!("it has no column `{name}`")))?;
+        Ok(path.into_iter().map(|(position, _)| position).collect())
     }
 
     /// `path` must be one of this shape's.

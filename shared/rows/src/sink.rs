@@ -17,9 +17,9 @@ use crate::encoding::PAGE_BYTES;
 use crate::intact::StoredColumns;
 use crate::metrics::{leaves, row_group_offsets};
 use crate::pages::Limits;
+use crate::stored_schema::parquet_schema;
 use crate::trail::{Spool, Trail};
 use crate::verbatim::Fetched;
-use crate::stored_schema::parquet_schema;
 use crate::writer::Writer;
 use crate::{Encoding, Output, Scalar, failed};
 

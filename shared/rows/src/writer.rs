@@ -140,7 +140,8 @@ impl Writer {
         }
         for (column, array) in self.columns.iter_mut().zip(arrays) {
             if column.ahead > 0 {
-                column.ahead = column.ahead.checked_sub(array.len()).ok_or_else(|| failed("columns are out of step"))?;
+                column.ahead =
+                    column.ahead.checked_sub(array.len()).ok_or_else(|| failed("columns are out of step"))?;
                 continue;
             }
             let field = &column.field;

@@ -1,23 +1,29 @@
 //! The Athena engine: `VACUUM`, with our guard before it and our own check after it.
 
+mod queries;
 mod rewrite;
 mod statement;
 mod vacuum;
 
-use lakesweep_backends::Athena;
 use lakesweep_core::Result;
 use lakesweep_core::catalog::Table;
+use lakesweep_core::refusal::Refusal;
 use lakesweep_engine::context::Context;
-use lakesweep_engine::state::digest;
+use lakesweep_engine::sweep::guard;
+use lakesweep_iceberg::IcebergTable;
 
 pub use self::vacuum::{Job, Turn};
 
-/// `ended` is how many of the table's queries have ended in this run. It tells a statement that is meant to run again
-/// from one that is only sent again.
-async fn send(ctx: &Context, table: &Table, ended: u32, sql: &str) -> Result<String> {
-    let token =
-        format!("lakesweep-{}", digest(&[&ctx.state.root.to_string(), &ctx.run, &table.name, &ended.to_string(), sql]));
-    let id = Athena::connect().await.start(&ctx.policy.athena, &table.entry()?.database, sql, &token).await?;
-    tracing::info!(table = table.name, query = id, sql, "started a query");
-    Ok(id)
+fn refuse<T>(why: impl Into<String>) -> Result<T> {
+    Err(Refusal::NotForAthena(why.into()).into())
+}
+
+/// It comes before every statement, since a hold may be placed between two.
+async fn open(ctx: &Context, table: &Table) -> Result<IcebergTable> {
+    guard::check_hold(ctx, table, None)?;
+    let table = IcebergTable::open(ctx, table).await?;
+    match table.format_version() {
+        2 => Ok(table),
+        version => refuse(format!("Athena maintains only Iceberg version 2, and this is version {version}")),
+    }
 }

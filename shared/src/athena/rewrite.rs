@@ -2,24 +2,22 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use async_trait::async_trait;
-use lakesweep_backends::{Athena, QueryState};
+use futures::TryStreamExt;
 use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::Deadline;
 use lakesweep_core::dating::Question;
 use lakesweep_core::policy::{Class, Terms};
-use lakesweep_core::refusal::Refusal;
 use lakesweep_core::report::{RewriteReport, TableReport, count};
-use lakesweep_core::storage::{Location, Object, Page, Part, Visitor};
+use lakesweep_core::storage::{Location, Part};
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
 use lakesweep_engine::sweep::guard::{self, Approved, Proposal};
-use lakesweep_engine::sweep::journal::Spool;
 use lakesweep_iceberg::{IcebergTable, Outline};
 use serde::{Deserialize, Serialize};
 
+use super::queries::{Ending, Queries};
 use super::statement::{DELETE_THRESHOLD, Name};
-use super::vacuum::{STUMBLES, Turn};
+use super::vacuum::Turn;
+use super::{open, refuse};
 
 /// Athena's defaults: the size below which it merges files, and how many of them a partition must have.
 const SMALL_FILE: u64 = 384 << 20;
@@ -31,12 +29,9 @@ pub struct Rewriting {
     pub finished: bool,
     /// `None` until the table has been surveyed.
     statements: Option<VecDeque<String>>,
-    pub query: Option<String>,
+    pub queries: Queries,
     /// The section that the statements were made under.
     terms: String,
-    ended: u32,
-    rounds: u32,
-    stumbles: u32,
     /// The files that are expected to be replaced, with their sizes.
     due: HashMap<u64, u64>,
 }
@@ -55,58 +50,32 @@ fn fingerprint(terms: &Terms) -> String {
     )
 }
 
-/// The keys of the files that Athena will read.
-struct Touched(HashSet<String>);
-
-#[async_trait]
-impl Visitor for Touched {
-    async fn visit(&mut self, page: Page) -> Result<()> {
-        let is_archived = |object: &&Object| {
-            object.class.is_some_and(|class| !matches!(class, Class::Standard | Class::IntelligentTiering))
-        };
-        match page.objects.iter().filter(is_archived).find(|object| self.0.contains(&object.key)) {
-            Some(object) => {
-                Err(Refusal::NotForAthena(format!("Athena would not spare the archived file {}", object.key)).into())
-            }
-            None => Ok(()),
+async fn check_not_archived(ctx: &Context, root: &Location, files: impl Iterator<Item = &Outline>) -> Result<()> {
+    let touched: HashSet<_> = files.filter_map(|file| root.relative(&file.path)).collect();
+    let mut objects = ctx.storage.objects(root, Part::default());
+    while let Some(object) = objects.try_next().await? {
+        if object.class.is_some_and(Class::is_cold) && touched.contains(object.key.as_str()) {
+            return refuse(format!("Athena would not spare the archived file {}", object.key));
         }
     }
-}
-
-async fn check_not_archived(ctx: &Context, root: &Location, files: impl Iterator<Item = &Outline>) -> Result<()> {
-    let mut touched = Touched(files.filter_map(|file| root.relative(&file.path)).map(String::from).collect());
-    ctx.storage.walk(root, &mut vec![Part::default()], Deadline::NEVER, &mut touched).await.map(drop)
+    Ok(())
 }
 
 impl Target {
     async fn open(ctx: &Context, target: &Table, terms: &Terms) -> Result<Self> {
-        guard::check_hold(ctx, target, None)?;
-        let (table, zone) = (IcebergTable::open(ctx, target).await?, &ctx.policy.timezone);
-        if table.format_version() != 2 {
-            return Err(Refusal::NotForAthena(format!(
-                "Athena maintains only Iceberg version 2, and this is version {}",
-                table.format_version()
-            ))
-            .into());
-        }
+        let (table, zone) = (open(ctx, target).await?, &ctx.policy.timezone);
         if terms.compact.as_ref().is_some_and(|compact| compact.is_native_only()) {
-            return Err(Refusal::NotForAthena("OPTIMIZE knows no `sort_by`, `min_age` or `max_bytes`".into()).into());
+            return refuse("OPTIMIZE knows no `sort_by`, `min_age` or `max_bytes`");
         }
         let retention = terms.row_retention().map(|retention| retention.question(ctx.now, zone));
         let reaches = |archive| {
             retention.is_some() || terms.compact.as_ref().is_some_and(|compact| compact.warning(archive).is_some())
         };
         if terms.archive.as_deref().is_some_and(reaches) {
-            return Err(Refusal::NotForAthena(
-                "Athena's DELETE and OPTIMIZE would not spare its archived files".into(),
-            )
-            .into());
+            return refuse("Athena's DELETE and OPTIMIZE would not spare its archived files");
         }
-        Ok(Self {
-            table,
-            retention,
-            window: terms.compact.as_ref().and_then(|compact| compact.question(ctx.now, zone)),
-        })
+        let window = terms.compact.as_ref().and_then(|compact| compact.question(ctx.now, zone));
+        Ok(Self { table, retention, window })
     }
 
     fn review(&self, ctx: &Context, target: &Table, bytes: u64, of_bytes: u64) -> Result<Option<Approved>> {
@@ -129,8 +98,8 @@ impl Rewriting {
         terms: &Terms,
         report: &mut TableReport,
     ) -> Result<Turn> {
-        if let Some(id) = self.query.clone() {
-            return self.collect(ctx, id).await;
+        if self.queries.running.is_some() {
+            return self.collect(ctx).await;
         }
         let target = Target::open(ctx, table, terms).await?;
         match self.statements.as_ref().map(|statements| statements.front().cloned()) {
@@ -187,10 +156,7 @@ impl Rewriting {
             .map(|question| target.table.dating(question))
             .transpose()?;
         if window.iter().any(|window| window.grain.is_none() || rows.iter().any(|rows| rows.grain.is_none())) {
-            return Err(Refusal::NotForAthena(
-                "OPTIMIZE can keep to `within` only where the date column partitions the table".into(),
-            )
-            .into());
+            return refuse("OPTIMIZE can keep to `within` only where the date column partitions the table");
         }
         statements.extend(rows.as_ref().map(|rows| name.delete(rows)).transpose()?);
         if (rows.is_some() || merging.iter().any(|file| file.is_masked))
@@ -248,38 +214,19 @@ impl Rewriting {
     /// Every statement passes the guard anew, and is journalled.
     async fn start(&mut self, ctx: &Context, table: &Table, target: &Target, sql: String) -> Result<Turn> {
         let approved = target.review(ctx, table, 0, 0)?.ok_or_else(guard::became_dry_run)?;
-        let intent = Spool::new(true).seal(ctx, &approved).await?;
-        intent.announce_commit(&ctx.state, &serde_json::json!({"change": {"athena": sql}})).await?;
-        let id = super::send(ctx, table, self.ended, &sql).await?;
-        self.query = Some(id.clone());
-        Ok(Turn::Wait(id))
+        approved.announce(ctx, serde_json::json!({"athena": sql})).await?;
+        self.queries.send(ctx, table, &sql).await
     }
 
-    async fn collect(&mut self, ctx: &Context, id: String) -> Result<Turn> {
-        let state = Athena::connect().await.state(&id).await?;
-        if state != QueryState::Running {
-            (self.query, self.ended) = (None, self.ended + 1);
-        }
-        match state {
-            QueryState::Running => return Ok(Turn::Wait(id)),
-            QueryState::Succeeded => {
+    async fn collect(&mut self, ctx: &Context) -> Result<Turn> {
+        match self.queries.collect(ctx, "OPTIMIZE").await? {
+            Ending::NotYet(id) => return Ok(Turn::Wait(id)),
+            Ending::Succeeded => {
                 self.statements.get_or_insert_default().pop_front();
-                self.rounds = 0;
+                self.queries.rounds = 0;
             }
-            QueryState::MoreRunsNeeded(_) if self.rounds + 1 < ctx.policy.athena.max_rounds => self.rounds += 1,
-            QueryState::MoreRunsNeeded(message) => {
-                return Err(Error::Failed(format!(
-                    "OPTIMIZE is unfinished after {} rounds (`athena.max_rounds`): {message}",
-                    self.rounds + 1
-                )));
-            }
-            QueryState::Stumbled(message) if self.stumbles < STUMBLES => {
-                self.stumbles += 1;
-                return Err(Error::RetryLater(message));
-            }
-            QueryState::Stumbled(message) | QueryState::Failed(message) => {
-                return Err(Error::Failed(format!("Athena: {message}")));
-            }
+            Ending::RoundOver => {}
+            Ending::Failed(why) => return Err(Error::Failed(why)),
         }
         Ok(Turn::Again)
     }

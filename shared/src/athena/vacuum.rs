@@ -1,14 +1,13 @@
 //! One table's way through Athena: foresee what will go, set the properties, `VACUUM` in rounds, verify.
 
 use jiff::Timestamp;
-use lakesweep_backends::{Athena, QueryState};
 use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{self, Deadline, Step};
+use lakesweep_core::clock::{self, Step};
 use lakesweep_core::policy::{Age, Terms, check_vacuum};
-use lakesweep_core::refusal::Refusal;
 use lakesweep_core::report::TableReport;
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::runner::Runner;
 use lakesweep_engine::sweep::guard::{self, Proposal};
 use lakesweep_engine::sweep::reclaim::{Mode, Orders, Reclaim};
 use lakesweep_engine::sweep::record::Record;
@@ -16,11 +15,11 @@ use lakesweep_engine::table::VersionedTable;
 use lakesweep_iceberg::{IcebergHistory, IcebergTable, Owner, VACUUM_AGE, VACUUM_KEEP, Window};
 use serde::{Deserialize, Serialize};
 
+use super::queries::{Ending, Queries};
 use super::rewrite::Rewriting;
 use super::statement::Name;
+use super::{open, refuse};
 
-/// How often a statement is sent again after a commit conflict, or another error that Athena calls passing.
-pub(super) const STUMBLES: u32 = 4;
 const OVERTAKEN: &str = "VACUUM expired a snapshot that the window keeps, as it can when a commit lands while it is queued; \
                          `engine: native` has no such gap";
 const LONGEST_QUEUE_MS: i64 = 3_600_000;
@@ -53,26 +52,15 @@ struct Settings {
     keep_last: i64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-struct Query {
-    id: String,
-    /// What it sets. `None` for `VACUUM`.
-    sets: Option<Settings>,
-}
-
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Job {
     /// Row retention and compaction, which come first.
     rewriting: Rewriting,
     phase: Phase,
-    /// Whether the survey of this phase has a saved place.
-    pub resume: bool,
-    query: Option<Query>,
-    /// Queries that have ended. It makes the token of each new statement differ.
-    ended: u32,
-    rounds: u32,
-    stumbles: u32,
+    queries: Queries,
+    /// What the latest query sets. `None` for `VACUUM`.
+    sets: Option<Settings>,
     set: Option<Settings>,
     snapshots_before: Vec<i64>,
     expects_expiry: bool,
@@ -96,21 +84,13 @@ struct Target {
 
 impl Target {
     async fn open(ctx: &Context, table: &Table, terms: &Terms, report: &mut TableReport) -> Result<Self> {
-        let refuse = |why: String| Err(Refusal::NotForAthena(why).into());
         let (snapshots, orphans) = (terms.snapshots.as_deref(), terms.orphans.as_deref());
         let checked = check_vacuum(snapshots, orphans);
         let (Some(snapshots), Some(orphans), Ok(())) = (snapshots, orphans, checked) else {
-            return refuse(checked.err().unwrap_or_default().to_owned());
+            return refuse(checked.err().unwrap_or_default());
         };
-        guard::check_hold(ctx, table, None)?;
-        let name = Name::new(&table.entry()?.table)?;
-        let table = IcebergTable::open(ctx, table).await?;
-        if table.format_version() != 2 {
-            return refuse(format!(
-                "Athena maintains only Iceberg version 2, and this is version {}",
-                table.format_version()
-            ));
-        }
+        let (name, table) = (&table.entry()?.table, open(ctx, table).await?);
+        let name = Name::new(name)?;
         if let refs @ [_, ..] = table.extra_refs().as_slice() {
             return refuse(format!("Athena is not known to respect its tags and branches ({})", refs.join(", ")));
         }
@@ -127,7 +107,7 @@ impl Target {
         // VACUUM counts a snapshot's age from when it was made, so the one that was current at the cutoff needs a count.
         let delay_ms = (clock::now().as_millisecond() - window.now_ms).max(0) + LONGEST_QUEUE_MS;
         let Some(needed) = table.count_that_keeps(&window, cutoff_ms.saturating_add(delay_ms)) else {
-            return refuse("VACUUM would expire a snapshot that was rolled back inside the window".to_owned());
+            return refuse("VACUUM would expire a snapshot that was rolled back inside the window");
         };
         let spare = if needed > window.keep_last { needed / COMMITS_PER_SPARE } else { 0 };
         let target = Self {
@@ -155,7 +135,7 @@ impl Target {
 
 impl Job {
     pub fn query_id(&self) -> Option<&str> {
-        self.query.as_ref().map(|query| query.id.as_str()).or(self.rewriting.query.as_deref())
+        self.queries.running.as_deref().or(self.rewriting.queries.running.as_deref())
     }
 
     /// After [`Error::Throttled`] or [`Error::RetryLater`], save the job and call again after a pause.
@@ -164,23 +144,25 @@ impl Job {
         ctx: &Context,
         table: &Table,
         report: &mut TableReport,
-        deadline: Deadline,
+        runner: Runner<'_>,
     ) -> Result<Turn> {
         let terms = ctx.policy.terms(table);
         match self.phase {
-            Phase::Foresee if self.rewriting.query.is_some() || (terms.rewrites() && !self.rewriting.finished) => {
+            Phase::Foresee
+                if self.rewriting.queries.running.is_some() || (terms.rewrites() && !self.rewriting.finished) =>
+            {
                 self.rewriting.advance(ctx, table, &terms, report).await
             }
             Phase::Foresee if !terms.sweeps() && self.rewriting.finished => Ok(Turn::Done),
-            Phase::Foresee => self.foresee(ctx, table, &terms, report, deadline).await,
-            Phase::Query if self.query.is_some() => self.collect(ctx).await,
+            Phase::Foresee => self.foresee(ctx, table, &terms, report, runner).await,
+            Phase::Query if self.queries.running.is_some() => self.collect(ctx).await,
             Phase::Query => match self.start(ctx, table, &terms, report).await {
-                Err(error @ (Error::Refused(_) | Error::Skipped(_))) if self.rounds > 0 => {
+                Err(error @ (Error::Refused(_) | Error::Skipped(_))) if self.queries.rounds > 0 => {
                     self.give_up(error.to_string())
                 }
                 other => other,
             },
-            Phase::Verify => self.verify(ctx, table, &terms, report, deadline).await,
+            Phase::Verify => self.verify(ctx, table, &terms, report, runner).await,
         }
     }
 
@@ -191,7 +173,7 @@ impl Job {
         table: &Table,
         terms: &Terms,
         report: &mut TableReport,
-        deadline: Deadline,
+        runner: Runner<'_>,
     ) -> Result<Turn> {
         let target = Target::open(ctx, table, terms, report).await?;
         let Target { mut window, mut record, settings, .. } = target;
@@ -203,8 +185,7 @@ impl Job {
         let orders =
             Orders { mode: Mode::Foresee, orphans_before: Some(target.cutoff), ..Orders::new(ctx, terms, &record) };
         let reclaim = Reclaim { ctx, table, history: &mut history, record: &mut record, report, orders };
-        self.resume = reclaim.run(self.resume, deadline).await? == Step::Continue;
-        if self.resume {
+        if reclaim.run(runner).await? == Step::Continue {
             return Ok(Turn::Again);
         }
         self.expects_expiry = !history.expiring().is_empty();
@@ -233,43 +214,24 @@ impl Job {
         } else {
             target.name.vacuum()
         };
-        let id = super::send(ctx, table, self.ended, &sql).await?;
-        self.query = Some(Query { id: id.clone(), sets });
-        Ok(Turn::Wait(id))
+        self.sets = sets;
+        self.queries.send(ctx, table, &sql).await
     }
 
     async fn collect(&mut self, ctx: &Context) -> Result<Turn> {
-        let id = self.query_id().unwrap_or_default().to_owned();
-        let state = Athena::connect().await.state(&id).await?;
-        let sets = self.query.take_if(|_| state != QueryState::Running).and_then(|query| query.sets);
-        self.ended += u32::from(state != QueryState::Running);
-        match state {
-            QueryState::Running => return Ok(Turn::Wait(id)),
-            QueryState::Succeeded if sets.is_some() => self.set = sets,
-            QueryState::Succeeded => self.phase = Phase::Verify,
-            QueryState::MoreRunsNeeded(message) => {
-                self.rounds += 1;
-                if self.rounds >= ctx.policy.athena.max_rounds {
-                    let rounds = self.rounds;
-                    return self.give_up(format!(
-                        "VACUUM is unfinished after {rounds} rounds (`athena.max_rounds`): {message}"
-                    ));
-                }
-            }
-            QueryState::Stumbled(message) if self.stumbles < STUMBLES => {
-                self.stumbles += 1;
-                return Err(Error::RetryLater(message));
-            }
-            QueryState::Stumbled(message) | QueryState::Failed(message) => {
-                return self.give_up(format!("Athena: {message}"));
-            }
+        match self.queries.collect(ctx, "VACUUM").await? {
+            Ending::NotYet(id) => return Ok(Turn::Wait(id)),
+            Ending::Succeeded if self.sets.is_some() => self.set = self.sets,
+            Ending::Succeeded => self.phase = Phase::Verify,
+            Ending::RoundOver => {}
+            Ending::Failed(why) => return self.give_up(why),
         }
         Ok(Turn::Again)
     }
 
     /// What earlier rounds deleted still has to reach the journal.
     fn give_up(&mut self, why: String) -> Result<Turn> {
-        if self.rounds == 0 {
+        if self.queries.rounds == 0 {
             return Err(Error::Failed(why));
         }
         (self.phase, self.failure) = (Phase::Verify, Some(why));
@@ -283,7 +245,7 @@ impl Job {
         table: &Table,
         terms: &Terms,
         report: &mut TableReport,
-        deadline: Deadline,
+        runner: Runner<'_>,
     ) -> Result<Turn> {
         let current = IcebergTable::open(ctx, table).await?;
         let mut record = current.record(ctx).await?;
@@ -298,9 +260,7 @@ impl Job {
         let mut history = IcebergHistory::new(ctx, current, |_| Ok(None))?;
         let orders = Orders { mode: Mode::Verify, orphans_before: None, ..Orders::new(ctx, terms, &record) };
         let reclaim = Reclaim { ctx, table, history: &mut history, record: &mut record, report, orders };
-        let result = reclaim.run(self.resume, deadline).await;
-        self.resume = matches!(result, Ok(Step::Continue));
-        match (result, &self.failure) {
+        match (reclaim.run(runner).await, &self.failure) {
             (Ok(Step::Continue), _) => Ok(Turn::Again),
             (Ok(_), Some(failure)) => Err(Error::Failed(failure.clone())),
             (Err(error), Some(failure)) => Err(Error::Failed(format!("{failure}; {error}"))),

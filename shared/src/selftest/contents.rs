@@ -13,12 +13,7 @@ use lakesweep_rows::ParquetFile;
 use super::Scratch;
 
 pub async fn objects_under(storage: &dyn Storage, root: &Location) -> Result<Vec<Object>> {
-    let (mut parts, mut objects) = (vec![Part::default()], Vec::new());
-    while let Some(part) = parts.pop() {
-        let page = storage.list(root, part).await?;
-        objects.extend(page.objects);
-        parts.extend(page.rest);
-    }
+    let mut objects: Vec<_> = storage.objects(root, Part::default()).try_collect().await?;
     objects.sort_by(|a, b| a.key.cmp(&b.key));
     Ok(objects)
 }

@@ -10,6 +10,7 @@ use lakesweep_core::report::{ErasureReport, ErasureState, RunReport, TableReport
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
 use lakesweep_engine::erasure_request::{Request, Summary, attach, follow_renames};
+use lakesweep_engine::runner::Places;
 use lakesweep_engine::state::State;
 use lakesweep_jobs::advice;
 use lakesweep_jobs::discover::{Selection, inventory, missing, neighbours};
@@ -165,7 +166,10 @@ pub fn run<'a>(prepared: &'a Prepared, mode: Mode, watcher: &'a dyn Watcher) -> 
         for table in &request.summary.tables {
             watcher.began(&table.name);
             let mut own = TableReport { engine: Engine::Native, ..Task::new(ctx, table).report };
-            if let Err(error) = erasure::advance(ctx, table, (request, mode), &mut own, false, Deadline::NEVER).await {
+            let places = Places::default();
+            if let Err(error) =
+                erasure::advance(ctx, table, (request, mode), &mut own, places.until(Deadline::NEVER)).await
+            {
                 own.stop(&error);
             }
             ctx.leases.release(&table.name).await;

@@ -7,9 +7,11 @@ use lakesweep_core::policy::Engine;
 use lakesweep_core::report::TableReport;
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::runner::Places;
+use lakesweep_engine::sweep::guard;
 use lakesweep_jobs::erasure::{self, Mode};
 use lakesweep_jobs::stage::Stage;
-use lakesweep_jobs::{archive, expire, repair, retain, rewrite};
+use lakesweep_jobs::{archive, repair, retain, rewrite};
 use serde::{Deserialize, Serialize};
 
 use crate::athena::{self, Turn};
@@ -35,7 +37,8 @@ async fn admit(stage: Stage, ctx: &Context, table: &Table) -> Result<()> {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Task {
     pub report: TableReport,
-    resume: bool,
+    #[serde(default)]
+    places: Places,
     athena: athena::Job,
     /// The erasure requests that have had their turn.
     #[serde(default)]
@@ -47,7 +50,7 @@ impl Task {
         let terms = ctx.policy.terms(table);
         let engine = if Stage::Athena.applies(table, &terms) { Engine::Athena } else { Engine::Native };
         let report = TableReport { engine, rules: terms.rules, ..TableReport::new(&table.name, table.kind) };
-        Self { report, resume: false, athena: athena::Job::default(), erased: Vec::new() }
+        Self { report, places: Places::default(), athena: athena::Job::default(), erased: Vec::new() }
     }
 
     pub fn query_id(&self) -> Option<&str> {
@@ -56,7 +59,7 @@ impl Task {
 
     /// After a crash the saved place may be behind what was done. The journal knows, so the survey starts afresh.
     pub fn forget_place(&mut self) {
-        (self.resume, self.athena.resume) = (false, false);
+        self.places = Places::default();
     }
 
     /// Whatever stops the table goes into its report. An error asks for the same call after a pause.
@@ -77,59 +80,43 @@ impl Task {
     }
 
     async fn take_turn(&mut self, stage: Stage, ctx: &Context, table: &Table, deadline: Deadline) -> Result<Turn> {
-        if let Err(error) = admit(stage, ctx, table).await {
-            return self.settle(stage, ctx, Err(error));
-        }
-        let request = ctx.erasures_in(&table.name).find(|request| !self.erased.contains(&request.summary.id));
-        let result = match stage {
-            // Erasure comes first: compaction would copy the rows once more.
-            Stage::Rewrite if let Some(request) = request => {
-                let step = Box::pin(erasure::advance(
-                    ctx,
-                    table,
-                    (request, Mode::Scheduled),
-                    &mut self.report,
-                    self.resume,
-                    deadline,
-                ))
-                .await;
-                let turn = self.follow(step);
-                self.erased.extend(matches!(turn, Ok(Turn::Done)).then(|| request.summary.id.clone()));
-                turn.map(|_| Turn::Again)
-            }
-            Stage::Rewrite if table.only_scanned => Ok(Turn::Done),
-            Stage::Rewrite if !self.erased.is_empty() && !stage.applies(table, &ctx.policy.terms(table)) => {
-                Ok(Turn::Done)
-            }
-            Stage::Athena => return self.vacuum(ctx, table, deadline).await,
-
-            // With no section, it takes its tags back.
-            Stage::Archive => {
-                let step = Box::pin(archive::run(ctx, table, &mut self.report, deadline)).await;
-                self.follow(step)
-            }
-            _ if !stage.applies(table, &ctx.policy.terms(table)) => {
-                Err(Error::Skipped("the policy changed during the run".into()))
-            }
-            Stage::Rewrite => {
-                let step = Box::pin(rewrite::run(ctx, table, &mut self.report, self.resume, deadline)).await;
-                self.follow(step)
-            }
-            Stage::Retention => {
-                let step = Box::pin(retain::run(ctx, table, &mut self.report, self.resume, deadline)).await;
-                self.follow(step)
-            }
-            Stage::Native => {
-                let step = Box::pin(expire::run(ctx, table, &mut self.report, self.resume, deadline)).await;
-                self.follow(step)
-            }
+        let result = match admit(stage, ctx, table).await {
+            Ok(()) if stage == Stage::Athena => return self.vacuum(ctx, table, deadline).await,
+            Ok(()) => self.run_job(stage, ctx, table, deadline).await,
+            Err(error) => Err(error),
         };
         self.settle(stage, ctx, result)
     }
 
+    async fn run_job(&mut self, stage: Stage, ctx: &Context, table: &Table, deadline: Deadline) -> Result<Turn> {
+        let (report, runner) = (&mut self.report, self.places.until(deadline));
+        let request = ctx.erasures_in(&table.name).find(|request| !self.erased.contains(&request.summary.id));
+        let applies = stage.applies(table, &ctx.policy.terms(table));
+        let step = match stage {
+            // Erasure comes first: compaction would copy the rows once more.
+            Stage::Rewrite if let Some(request) = request => {
+                let erasing = erasure::advance(ctx, table, (request, Mode::Scheduled), report, runner);
+                if Box::pin(erasing).await? != Step::Continue {
+                    self.erased.push(request.summary.id.clone());
+                    self.forget_place();
+                }
+                Step::Continue
+            }
+            Stage::Rewrite if table.only_scanned || (!self.erased.is_empty() && !applies) => Step::Done(()),
+            // With no section, and under a hold, it takes its tags back.
+            Stage::Archive => Box::pin(archive::run(ctx, table, report, runner)).await?,
+            _ if !applies => return Err(Error::Skipped("the policy changed during the run".into())),
+            _ if let Err(hold) = guard::check_hold(ctx, table, None) => return Err(hold),
+            Stage::Rewrite => Box::pin(rewrite::run(ctx, table, report, runner)).await?,
+            Stage::Retention => Box::pin(retain::run(ctx, table, report, runner)).await?,
+            Stage::Native | Stage::Athena => ctx.formats.of(table.kind)?.expire(ctx, table, report, runner).await?,
+        };
+        Ok(if step == Step::Continue { Turn::Again } else { Turn::Done })
+    }
+
     /// [`Task::advance`] for Athena alone, which keeps the other stages' code out of `start-vacuum`.
     pub async fn vacuum(&mut self, ctx: &Context, table: &Table, deadline: Deadline) -> Result<Turn> {
-        let result = Box::pin(self.athena.advance(ctx, table, &mut self.report, deadline)).await;
+        let result = Box::pin(self.athena.advance(ctx, table, &mut self.report, self.places.until(deadline))).await;
         self.settle(Stage::Athena, ctx, result)
     }
 
@@ -151,10 +138,5 @@ impl Task {
             reason = reason.as_deref().map(|reason| ctx.state.veil(reason)).as_deref()
         );
         Ok(Turn::Done)
-    }
-
-    fn follow(&mut self, step: Result<Step>) -> Result<Turn> {
-        self.resume = step? == Step::Continue;
-        Ok(if self.resume { Turn::Again } else { Turn::Done })
     }
 }

@@ -251,7 +251,7 @@ impl Storage for S3 {
                 modified_ms,
                 link: false,
                 etag: object.e_tag.clone(),
-                class: object.storage_class().and_then(|class| Class::named(class.as_str())),
+                class: object.storage_class().and_then(|class| Class::of_object(class.as_str())),
             });
         }
         if reply.is_truncated() == Some(true) {

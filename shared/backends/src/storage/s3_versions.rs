@@ -70,7 +70,7 @@ impl Versions for S3 {
             page.versions.push(Version {
                 size: each.size().unwrap_or(0).unsigned_abs(),
                 is_marker: false,
-                class: each.storage_class().and_then(|class| Class::named(class.as_str())),
+                class: each.storage_class().and_then(|class| Class::of_object(class.as_str())),
                 ..marker(each.key(), each.version_id(), each.last_modified(), each.is_latest())?
             });
         }

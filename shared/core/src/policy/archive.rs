@@ -33,6 +33,16 @@ impl Class {
         Self::ALL.into_iter().find(|class| class.name() == name)
     }
 
+    /// For what S3 says of an object. One Zone-IA is no tier of ours, but is charged for as Standard-IA is.
+    pub fn of_object(name: &str) -> Option<Self> {
+        if name == "ONEZONE_IA" { Some(Self::StandardIa) } else { Self::named(name) }
+    }
+
+    /// Whether reading an object, or deleting it early, is charged for.
+    pub fn is_cold(self) -> bool {
+        self.minimum_days() > 0
+    }
+
     /// Whether an object must be restored before it can be read.
     pub fn is_offline(self) -> bool {
         self >= Self::Glacier

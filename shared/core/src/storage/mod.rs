@@ -10,12 +10,13 @@ mod protection;
 mod tiers;
 mod versions;
 
+use std::future::ready;
 use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
+use futures::stream::{self, BoxStream, FuturesUnordered};
+use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
 pub use self::bucket::{Bucket, LifecycleRule, When};
@@ -98,6 +99,10 @@ impl Part {
     pub fn of(folder: String) -> Self {
         Self { folder, ..Self::default() }
     }
+
+    pub fn directly_in(folder: &str) -> Self {
+        Self { shallow: true, ..Self::of(folder.to_owned()) }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -173,30 +178,39 @@ impl dyn Storage + '_ {
         self.put(at, body.into(), true).await.map(drop)
     }
 
+    /// One page after another, for as long as they are asked for. A page may be empty and still not be the last.
+    pub fn pages<'a>(&'a self, root: &'a Location, part: Part) -> BoxStream<'a, Result<Page>> {
+        let next = move |mut parts: Vec<Part>| async move {
+            let Some(part) = parts.pop() else { return Ok(None) };
+            let mut page = self.list(root, part).await?;
+            parts.append(&mut page.rest);
+            Ok(Some((page, parts)))
+        };
+        stream::try_unfold(vec![part], next).boxed()
+    }
+
+    pub fn objects<'a>(&'a self, root: &'a Location, part: Part) -> BoxStream<'a, Result<Object>> {
+        self.pages(root, part).map_ok(|page| stream::iter(page.objects).map(Ok)).try_flatten().boxed()
+    }
+
     /// Everything directly inside one folder.
     pub async fn children(&self, root: &Location, folder: &str) -> Result<Page> {
-        let mut all = Page::default();
-        let mut parts = vec![Part { folder: folder.to_owned(), shallow: true, ..Part::default() }];
-        while let Some(part) = parts.pop() {
-            let page = self.list(root, part).await?;
+        let (mut all, mut pages) = (Page::default(), self.pages(root, Part::directly_in(folder)));
+        while let Some(page) = pages.try_next().await? {
             all.objects.extend(page.objects);
             all.folders.extend(page.folders);
-            parts.extend(page.rest);
         }
         Ok(all)
     }
 
     /// Any one object below a folder.
     pub async fn first_object(&self, root: &Location, folder: &str) -> Result<Option<Object>> {
-        let mut parts = vec![Part::of(folder.to_owned())];
-        while let Some(part) = parts.pop() {
-            let page = self.list(root, part).await?;
-            if let Some(object) = page.objects.into_iter().next() {
-                return Ok(Some(object));
-            }
-            parts.extend(page.rest);
-        }
-        Ok(None)
+        self.objects(root, Part::of(folder.to_owned())).try_next().await
+    }
+
+    /// Any one object directly inside a folder whose key is as wanted.
+    pub async fn find(&self, root: &Location, folder: &str, wanted: impl Fn(&str) -> bool) -> Result<Option<Object>> {
+        self.objects(root, Part::directly_in(folder)).try_filter(|object| ready(wanted(&object.key))).try_next().await
     }
 
     /// Lists `parts` in parallel. When the deadline passes, they hold what is left.

@@ -39,11 +39,10 @@ impl Protection {
 
     /// Whether the object must be restored before it can be read.
     pub fn is_offline(&self) -> bool {
-        self.class.as_deref().and_then(Class::named).is_some_and(Class::is_offline)
+        self.class.as_deref().and_then(Class::of_object).is_some_and(Class::is_offline)
     }
 
-    /// Whether reading the object, or deleting it early, is charged for.
     pub fn is_cold(&self) -> bool {
-        self.class.as_deref().is_some_and(|class| class != Class::IntelligentTiering.name())
+        self.class.as_deref().and_then(Class::of_object).is_some_and(Class::is_cold)
     }
 }

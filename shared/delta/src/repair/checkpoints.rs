@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use lakesweep_core::Result;
 use lakesweep_core::report::{Damage, FileKind, Harm, Remedy};
 use lakesweep_core::storage::{Location, locate};
-use lakesweep_core::{Error, Result};
 use lakesweep_engine::repair::Reading;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -152,17 +152,12 @@ impl LogExamination<'_> {
         let mut hint =
             json!({"version": newest.version, "parts": (newest.parts.len() > 1).then_some(newest.parts.len())});
         let mut rows = 0u64;
+        let mut count = |_: IgnoredAny| {
+            rows += 1;
+            Ok(())
+        };
         for piece in newest.contents(storage, self.root).await?.pieces {
-            let mut next = Some(piece);
-            while let Some(piece) = next {
-                let mut count = |_: IgnoredAny| {
-                    rows += 1;
-                    Ok::<_, Error>(())
-                };
-                next = piece
-                    .read_rows(storage, &["add.path", "remove.path", "metaData.id", "protocol"], &mut count)
-                    .await?;
-            }
+            piece.read_all(storage, &["add.path", "remove.path", "metaData.id", "protocol"], &mut count).await?;
         }
         hint["size"] = rows.into();
         self.exam.note(Damage::new(at.to_string(), FileKind::Checkpoint, Harm::Cut, Remedy::Rebuild));

@@ -99,14 +99,8 @@ impl State {
         let in_commit_ms = checksum["inCommitTimestampOpt"].as_i64();
         let table = if log.whole.contains(&version) { log.table_at(version).await? } else { None };
         let knows_files = if let Some(table) = table {
-            for piece in table.base.1 {
-                let mut next = Some(piece);
-                while let Some(piece) = next {
-                    let mut visit =
-                        |mut row: Value| KINDS.iter().try_for_each(|kind| difference.take(kind, row[kind].take()));
-                    next = piece.read_rows(&ctx.storage, &KINDS, &mut visit).await?;
-                }
-            }
+            let mut visit = |mut row: Value| KINDS.iter().try_for_each(|kind| difference.take(kind, row[kind].take()));
+            table.for_each_stored(ctx, &mut visit).await?;
             true
         } else {
             difference.take_checksum(checksum)?

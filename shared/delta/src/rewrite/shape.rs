@@ -12,7 +12,7 @@ use crate::actions::Metadata;
 const LINEAGE: [&str; 2] =
     ["delta.rowTracking.materializedRowIdColumnName", "delta.rowTracking.materializedRowCommitVersionColumnName"];
 
-fn primitive(name: &str) -> Option<DataType> {
+pub fn primitive(name: &str) -> Option<DataType> {
     Some(match name {
         "boolean" => DataType::Boolean,
         "byte" => DataType::Int8,

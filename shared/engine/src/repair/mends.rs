@@ -13,7 +13,6 @@ use serde_json::json;
 
 use crate::context::Context;
 use crate::sweep::guard::Approved;
-use crate::sweep::journal::Spool;
 
 const PARALLEL_COPIES: usize = 32;
 /// Where a cut file is saved before it is written over. It is swept as an orphan in its time.
@@ -104,8 +103,7 @@ impl Mends {
         if due.is_empty() {
             return Ok(false);
         }
-        let intent = Spool::new(true).seal(ctx, approved).await?;
-        intent.announce_commit(&ctx.state, &json!({"change": {"put_back": Vec::from_iter(due.keys())}})).await?;
+        approved.announce(ctx, json!({"put_back": Vec::from_iter(due.keys())})).await?;
         let put_back = async |(at, mend): (&Location, &Mend)| {
             approved.hold_lease(ctx).await?;
             if mend.replaces && matches!(mend.content, Content::Written(..)) {

@@ -10,7 +10,7 @@ use lakesweep_core::clock::{Deadline, Step};
 use lakesweep_core::progress::{self, Work};
 use lakesweep_core::report::{Reason, TableReport, Tally, count};
 use lakesweep_core::storage::{DELETE_BATCH, Location, Removal, Target, Version};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Cause, Error, Failure, Result};
 use serde::{Deserialize, Serialize};
 
 use super::guard::Approved;
@@ -34,6 +34,8 @@ pub struct Progress {
     next_chunk: u32,
     failures: u64,
     examples: Vec<String>,
+    #[serde(default)]
+    is_denied: bool,
     /// Files that were kept for another table.
     #[serde(default)]
     lent: u64,
@@ -51,7 +53,8 @@ pub enum Verdict {
     Delete,
     /// It has this outcome without a request.
     Settled(Outcome),
-    Failed(&'static str),
+    /// Somebody else was to delete it, and seems to lack the right.
+    Denied(&'static str),
 }
 
 #[async_trait(?Send)]
@@ -91,8 +94,7 @@ impl Deletion<'_> {
         if progress.failures == 0 {
             return Ok(Step::Done(()));
         }
-        let is_denied = progress.examples.iter().any(|example| example.to_lowercase().contains("denied"));
-        let advice = if !is_denied {
+        let advice = if !progress.is_denied {
             "the next run tries again"
         } else if self.intent.root.is_local() {
             "check that we have write permission on their folders"
@@ -128,10 +130,11 @@ impl Deletion<'_> {
             report.count_kept_for([(borrower, Tally::one(file.size))]);
         } else if outcome == Outcome::Deleted {
             report.count_deleted(file.reason, Tally::one(file.size));
-        } else if outcome == Outcome::Failed {
+        } else if let Some(error) = error {
             progress.failures += 1;
+            progress.is_denied |= error.kind == Failure::Denied;
             if progress.examples.len() < NAMED_FAILURES {
-                progress.examples.push(format!("{} ({})", self.intent.root.join(&file.key), error.unwrap_or_default()));
+                progress.examples.push(format!("{} ({error})", self.intent.root.join(&file.key)));
             }
         }
     }
@@ -155,8 +158,8 @@ impl Deletion<'_> {
             let borrower = if file.version_id.is_none() { lent.borrower_of(&file.key) } else { None };
             match verdict {
                 Verdict::Settled(outcome) => settled.push(Settled::new(file, outcome)),
-                Verdict::Failed(why) => {
-                    settled.push(Settled { error: Some(why.to_owned()), ..Settled::new(file, Outcome::Failed) })
+                Verdict::Denied(why) => {
+                    settled.push(Settled::failed(file, Cause { kind: Failure::Denied, said: why.into() }))
                 }
                 Verdict::Delete if borrower.is_some() || !self.is_reviewed(&file) => {
                     settled
@@ -170,7 +173,7 @@ impl Deletion<'_> {
         settled.extend(doomed.into_iter().zip(removals.into_iter().flatten()).map(|(file, removal)| match removal {
             Removal::Done => Settled::new(file, Outcome::Deleted),
             Removal::Changed => Settled::new(file, Outcome::Kept),
-            Removal::Failed(error) => Settled { error: Some(error.said), ..Settled::new(file, Outcome::Failed) },
+            Removal::Failed(error) => Settled::failed(file, error),
         }));
         let recorded = self.intent.record(&ctx.state, chunk, self.rules, &settled).await;
         Ok((settled, recorded))

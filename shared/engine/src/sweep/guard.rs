@@ -5,13 +5,14 @@ use lakesweep_core::catalog::Table;
 use lakesweep_core::dating::Cutoff;
 use lakesweep_core::policy::{CatalogChoice, Server};
 use lakesweep_core::refusal::Refusal;
-use lakesweep_core::storage::{Location, Part};
+use lakesweep_core::storage::Location;
 use lakesweep_core::{Error, Result};
 
-use super::history::{TABLE_LOGS, is_iceberg_metadata};
+use super::journal::{Intent, Spool};
 use super::review::{Act, Review};
 use super::switch;
 use crate::context::Context;
+use crate::keys::{TABLE_LOGS, is_iceberg_metadata};
 
 /// A calendar day has only 23 hours when the clocks go forward.
 const SHORTEST_AGE: SignedDuration = SignedDuration::from_hours(23);
@@ -53,6 +54,16 @@ impl Approved {
         ctx.leases.hold(ctx, &self.table).await
     }
 
+    /// Opens the journal for changes that delete no file.
+    pub async fn intend(&self, ctx: &Context) -> Result<Intent> {
+        Spool::new(true).seal(ctx, self).await
+    }
+
+    /// Journals one such change, which is to be made next.
+    pub async fn announce(&self, ctx: &Context, change: serde_json::Value) -> Result<()> {
+        self.intend(ctx).await?.announce_commit(&ctx.state, &serde_json::json!({"change": change})).await
+    }
+
     pub fn root(&self) -> &Location {
         &self.root
     }
@@ -70,6 +81,10 @@ pub fn check_hold(ctx: &Context, table: &Table, root: Option<&Location>) -> Resu
         Some(hold) => Err(Error::Skipped(format!("under the hold `{}`", hold.name))),
         None => Ok(()),
     }
+}
+
+pub fn is_held(ctx: &Context, table: &Table, root: Option<&Location>) -> bool {
+    check_hold(ctx, table, root).is_err()
 }
 
 /// Every check. A dry run that passes them gets no approval, and so cannot change anything.
@@ -157,17 +172,11 @@ pub async fn check_no_other_log(ctx: &Context, root: &Location) -> Result<()> {
 pub async fn check_not_in_table(ctx: &Context, root: &Location) -> Result<()> {
     let probe = async |folder: Location, marker: &str| {
         let is_proof = |key: &str| marker != "metadata" || is_iceberg_metadata(key) || key.ends_with(".avro");
-        // A page may be short, or empty, and still not be the last.
-        let (mut parts, mut proof) = (vec![Part { shallow: true, ..Part::of(format!("{marker}/")) }], None);
-        while let Some(part) = parts.pop().filter(|_| proof.is_none()) {
-            let page = match ctx.storage.list(&folder, part).await {
-                // Teams that share a bucket may each list only their own prefix, and what lies above it is not theirs.
-                Err(error) if error.is_denied() && folder != root.canonical() => break,
-                page => page?,
-            };
-            proof = page.objects.into_iter().find(|object| is_proof(&object.key));
-            parts.extend(page.rest);
-        }
+        let proof = match ctx.storage.find(&folder, &format!("{marker}/"), is_proof).await {
+            // Teams that share a bucket may each list only their own prefix, and what lies above it is not theirs.
+            Err(error) if error.is_denied() && folder != root.canonical() => None,
+            proof => proof?,
+        };
         match proof {
             Some(object) if folder == root.canonical() => Err(Refusal::ForeignTable(folder.join(&object.key)).into()),
             Some(_) => Err(Refusal::InsideTable(folder).into()),

@@ -23,7 +23,7 @@ pub enum Stray {
     Suspect,
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 pub trait History: Send + Sync {
     fn root(&self) -> &Location;
 
@@ -32,6 +32,11 @@ pub trait History: Send + Sync {
 
     /// Whether there may be expired history. If not, and no orphan pass is due, nothing more is read.
     fn has_work(&self) -> bool;
+
+    /// Whether a commit of an earlier run has landed unseen, and [`History::catch_up`] must look at what it did.
+    async fn has_unchecked_commit(&self) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Whether the table is to be changed even if no file is to go.
     fn commits(&self) -> bool;
@@ -80,20 +85,4 @@ pub trait History: Send + Sync {
     fn save(&self) -> Result<serde_json::Value>;
 
     fn restore(&mut self, saved: serde_json::Value) -> Result<()>;
-}
-
-/// Names that start with `_` or `.` are hidden, unless `is_data` knows the name, as it does a partition's.
-pub fn is_hidden(key: &str, is_data: impl Fn(&str) -> bool) -> bool {
-    key.split('/').any(|name| name.starts_with(['_', '.']) && !is_data(name))
-}
-
-/// The folders in which Delta, Hudi and Spark's streaming sink list a table's files.
-pub const TABLE_LOGS: [&str; 3] = ["_delta_log", ".hoodie", "_spark_metadata"];
-
-pub fn in_table_log(key: &str) -> bool {
-    key.split('/').rev().skip(1).any(|folder| TABLE_LOGS.contains(&folder))
-}
-
-pub fn is_iceberg_metadata(key: &str) -> bool {
-    key.ends_with(".metadata.json") || key.ends_with(".metadata.json.gz")
 }

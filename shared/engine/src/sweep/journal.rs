@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use lakesweep_core::clock::{self, new_id};
 use lakesweep_core::report::Reason;
 use lakesweep_core::storage::{DELETE_BATCH, Location};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Cause, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::guard::Approved;
@@ -189,13 +189,17 @@ impl Rules {
 pub struct Settled {
     pub file: Doomed,
     pub outcome: Outcome,
-    pub error: Option<String>,
+    pub error: Option<Cause>,
     pub needed_by: Option<String>,
 }
 
 impl Settled {
     pub fn new(file: Doomed, outcome: Outcome) -> Self {
         Self { file, outcome, error: None, needed_by: None }
+    }
+
+    pub fn failed(file: Doomed, cause: Cause) -> Self {
+        Self { error: Some(cause), ..Self::new(file, Outcome::Failed) }
     }
 }
 
@@ -244,7 +248,7 @@ impl Intent {
                 reason: file.reason,
                 outcome: *outcome,
                 version_id: file.version_id.clone(),
-                error: error.as_deref().map(Into::into),
+                error: error.as_ref().map(|cause| cause.said.as_str().into()),
                 needed_by: needed_by.as_deref().map(Into::into),
                 time: time.as_str().into(),
             };

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use futures::TryStreamExt;
 use futures::future::join_all;
 use lakesweep_core::Result;
 use lakesweep_core::clock::{Deadline, Step};
@@ -27,15 +28,12 @@ fn split(uri: &str) -> Option<(String, u64)> {
 
 /// Lists the folder until every name has been seen, and answers with those that never were.
 async fn absent(storage: &dyn Storage, folder: &str, mut names: HashSet<u64>) -> Result<HashSet<u64>> {
-    let (root, mut parts) = (locate(folder)?, vec![Part { shallow: true, ..Part::default() }]);
+    let root = locate(folder)?;
+    let mut objects = storage.objects(&root, Part::directly_in(""));
     while !names.is_empty()
-        && let Some(part) = parts.pop()
+        && let Some(object) = objects.try_next().await?
     {
-        let page = storage.list(&root, part).await?;
-        for object in &page.objects {
-            names.remove(&hash(&object.key));
-        }
-        parts.extend(page.rest);
+        names.remove(&hash(&object.key));
     }
     Ok(names)
 }

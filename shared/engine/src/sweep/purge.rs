@@ -15,10 +15,11 @@ use serde::{Deserialize, Serialize};
 use super::apply::{self, Deletion, Judge, Progress, Verdict};
 use super::drops::Dropped;
 use super::guard::{self, Approved};
-use super::history::{in_table_log, is_iceberg_metadata};
 use super::journal::{Doomed, Intent, Outcome, Rules, Spool};
 use super::sharing::Lent;
 use crate::context::Context;
+use crate::keys::is_table_metadata;
+use crate::runner::Runner;
 use crate::state::State;
 
 /// Where to look, as far as names alone can tell.
@@ -111,8 +112,6 @@ impl Count {
 
 #[derive(Serialize, Deserialize)]
 struct Work {
-    /// The section that the work was begun under.
-    fingerprint: String,
     found: Found,
     count: Count,
     deleting: Option<(Intent, Progress)>,
@@ -131,7 +130,7 @@ impl Visitor for Sorter<'_> {
     async fn visit(&mut self, page: Page) -> Result<()> {
         self.count.spent_folders.extend(page.markers.into_iter().filter(|folder| self.aged.is_spent(folder)));
         for object in page.objects {
-            if in_table_log(&object.key) || is_iceberg_metadata(&object.key) {
+            if is_table_metadata(&object.key) {
                 return Err(Refusal::ForeignTable(self.root.join(&object.key)).into());
             }
             match self.aged.keeps(&object).or(object.link.then_some(Kept::Link)) {
@@ -164,28 +163,24 @@ pub struct Purge<'a> {
 }
 
 impl Purge<'_> {
-    pub async fn run(mut self, resume: bool, deadline: Deadline) -> Result<Step> {
+    pub async fn run(mut self, runner: Runner<'_>) -> Result<Step> {
         if let Some(approved) = self.review(0, 0)? {
             approved.hold_lease(self.ctx).await?;
         }
-        let Step::Done(lent) = self.ctx.sharing.survey(self.ctx, &self.table.name, self.root, deadline).await? else {
+        let Step::Done(lent) = self.ctx.sharing.survey(self.ctx, &self.table.name, self.root, runner.deadline).await?
+        else {
             return Ok(Step::Continue);
         };
         let section = self.ctx.policy.terms(self.table).retention;
         let rules = Rules { others: section.as_ref().map(|section| section.rule.clone()), orphans: None };
-        let fingerprint =
-            format!("{} {}", self.root, section.map(|section| section.value.to_string()).unwrap_or_default());
-        let key = self.ctx.work_key(&self.table.name, "purge.json");
-        let saved = if resume { self.ctx.state.load::<Work>(&key).await? } else { None };
-        let mut work = match saved.filter(|work| work.fingerprint == fingerprint) {
+        let premise = format!("{} {}", self.root, section.map(|section| section.value.to_string()).unwrap_or_default());
+        let place = runner.place(self.ctx, self.table, "purge", &premise);
+        let mut work = match place.load().await? {
             Some(work) => work,
-            None => self.begin(fingerprint, &lent).await?,
+            None => self.begin(&lent).await?,
         };
-        let step = self.advance(&mut work, &rules, &lent, deadline).await?;
-        if step == Step::Continue {
-            self.ctx.state.save(&key, &work).await?;
-        }
-        Ok(step)
+        let step = self.advance(&mut work, &rules, &lent, runner.deadline).await?;
+        place.leave(step, &work).await
     }
 
     fn review(&self, bytes: u64, of_bytes: u64) -> Result<Option<Approved>> {
@@ -196,7 +191,7 @@ impl Purge<'_> {
         Sorter { root: self.root, state: &self.ctx.state, aged: self.aged, lent, count }
     }
 
-    async fn begin(&mut self, fingerprint: String, lent: &Lent) -> Result<Work> {
+    async fn begin(&mut self, lent: &Lent) -> Result<Work> {
         guard::check_not_in_table(self.ctx, self.root).await?;
         let mut found = self.aged.find(self.report).await?;
         let spool = Spool::for_run(self.ctx, !self.ctx.dry_run);
@@ -210,11 +205,11 @@ impl Purge<'_> {
             lent_folders: BTreeSet::new(),
         };
         self.sorter(lent, &mut count).visit(std::mem::take(&mut found.loose)).await?;
-        Ok(Work { fingerprint, found, count, deleting: None })
+        Ok(Work { found, count, deleting: None })
     }
 
     async fn advance(&mut self, work: &mut Work, rules: &Rules, lent: &Lent, deadline: Deadline) -> Result<Step> {
-        let Work { found, count, deleting, .. } = work;
+        let Work { found, count, deleting } = work;
         if self.ctx.storage.walk(self.root, &mut found.suspect, deadline, &mut self.sorter(lent, count)).await?
             == Step::Continue
         {

@@ -22,6 +22,7 @@ use super::listing::Listing;
 use super::record::Record;
 use super::survey::Survey;
 use crate::context::Context;
+use crate::runner::Runner;
 
 /// After a repair, what a lost file named looks like orphans, and is all that an undo would have.
 const ORPHANS_WAIT: jiff::SignedDuration = jiff::SignedDuration::from_hours(30 * 24);
@@ -113,15 +114,15 @@ pub struct Reclaim<'a> {
 }
 
 impl Reclaim<'_> {
-    /// With `resume`, goes on from where the last call answered [`Step::Continue`].
-    pub async fn run(mut self, resume: bool, deadline: Deadline) -> Result<Step> {
+    pub async fn run(mut self, runner: Runner<'_>) -> Result<Step> {
         let cutoffs = self.history.cutoff().into_iter().chain(self.orders.orphans_before).collect();
         let approved =
             guard::review(self.ctx, &Proposal { cutoffs, ..Proposal::new(self.table, self.history.root()) })?;
         let folder = self.ctx.work_folder(&self.table.name);
-        let saved = if resume { self.restore(&folder).await? } else { None };
+        let place = runner.place(self.ctx, self.table, "sweep", &self.history.root().to_string());
+        let saved = self.restore(place.load().await?, &folder).await?;
         let due = self.history.has_work() || self.orders.orphans_before.is_some() || self.record.pending.is_some();
-        if saved.is_none() && !due {
+        if saved.is_none() && !due && !self.history.has_unchecked_commit().await? {
             self.history.describe(self.report);
             return Ok(Step::Done(()));
         }
@@ -132,13 +133,12 @@ impl Reclaim<'_> {
             *self.record = record;
         }
         let mut work = saved.unwrap_or_else(|| self.begin(approved.is_some()));
-        let step = self.advance(&mut work, approved.as_ref(), deadline).await?;
+        let step = self.advance(&mut work, approved.as_ref(), runner.deadline).await?;
         if step == Step::Continue {
             work.history = self.history.save()?;
             work.survey.save_census(&self.ctx.state, &folder).await?;
-            self.ctx.state.save(&format!("{folder}/work.json"), &work).await?;
         }
-        Ok(step)
+        place.leave(step, &work).await
     }
 
     fn begin(&self, approved: bool) -> Work {
@@ -149,14 +149,14 @@ impl Reclaim<'_> {
         Work { orders: self.orders.clone(), phase: Phase::Trace, survey, suspects: Vec::new(), history }
     }
 
-    /// `None` if the policy or the table's location has changed meanwhile, so that the work must start afresh.
-    async fn restore(&mut self, folder: &str) -> Result<Option<Work>> {
-        let mut work: Work = self.ctx.state.require(&format!("{folder}/work.json")).await?;
+    /// `None` if the policy has changed meanwhile, so that the work must start afresh.
+    async fn restore(&mut self, saved: Option<Work>, folder: &str) -> Result<Option<Work>> {
+        let Some(mut work) = saved else { return Ok(None) };
         // Our own pending intent must not be taken for a reason to list.
         if work.orders.skip_listing && matches!(work.phase, Phase::Delete { .. }) {
             (self.orders.skip_listing, self.orders.orphans_before) = (true, None);
         }
-        if work.orders != self.orders || work.survey.root != *self.history.root() {
+        if work.orders != self.orders {
             return Ok(None);
         }
         work.survey.load_census(&self.ctx.state, folder).await?;
@@ -403,7 +403,7 @@ fn verdict(survey: &Survey, mode: Mode, file: &Doomed) -> Verdict {
     };
     match (gone, promised) {
         (true, _) => Verdict::Settled(Outcome::Deleted),
-        (false, true) => Verdict::Failed("VACUUM left it, as it does when access is denied"),
+        (false, true) => Verdict::Denied("VACUUM left it, as it does when access is denied"),
         (false, false) => Verdict::Settled(Outcome::Kept),
     }
 }

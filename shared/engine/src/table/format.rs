@@ -19,6 +19,7 @@ use super::text_dates::{Dropping, TextDates};
 use super::{Archivable, Erasable};
 use crate::context::Context;
 use crate::repair::{Examination, Repairable};
+use crate::runner::Runner;
 use crate::sweep::sharing::{Reading, Visit};
 
 #[async_trait(?Send)]
@@ -32,14 +33,7 @@ pub trait TableFormat: Send + Sync {
     async fn rewritable(&self, ctx: &Context, table: &Table) -> Result<Box<dyn Rewritable>>;
 
     /// Gives the table's history to a sweep, which expires it and removes orphans as the policy says.
-    async fn expire(
-        &self,
-        ctx: &Context,
-        table: &Table,
-        report: &mut TableReport,
-        resume: bool,
-        deadline: Deadline,
-    ) -> Result<Step>;
+    async fn expire(&self, ctx: &Context, table: &Table, report: &mut TableReport, runner: Runner<'_>) -> Result<Step>;
 
     /// Takes the files whose rows are all old out of the table's current state.
     async fn drop_aged(

@@ -15,14 +15,13 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::rewritable::Rewritable;
 use crate::context::Context;
+use crate::runner::Runner;
 
 const PARALLEL_FILES: usize = 16;
 
 /// What the files that have been read turned out to hold.
 #[derive(Default, Serialize, Deserialize)]
 pub struct TextDates {
-    /// The question that they answer.
-    asked: String,
     /// By the hash of the URI: whether every row is old. `None` if the file cannot be read.
     is_old: HashMap<String, Option<bool>>,
 }
@@ -56,18 +55,15 @@ impl TextDates {
         table: &Table,
         question: &Question,
         report: &mut TableReport,
-        resume: bool,
-        deadline: Deadline,
+        runner: Runner<'_>,
     ) -> Result<Step<Self>> {
-        let key = ctx.work_key(&table.name, "text-dates.json");
-        let asked = format!("{} {}", question.basis, question.cutoff.instant);
-        let saved = if resume { ctx.state.load::<Self>(&key).await? } else { None };
-        let mut dates = saved.filter(|saved| saved.asked == asked).unwrap_or(Self { asked, ..Self::default() });
+        let place = runner.place(ctx, table, "text-dates", &format!("{} {}", question.basis, question.cutoff.instant));
+        let mut dates: Self = place.load().await?.unwrap_or_default();
         let mut opened = ctx.rewritable(table).await?;
         let mut due = opened.inputs(ctx, std::slice::from_ref(question)).await?;
         due.retain(|input| input.answers[0] == Dated::OldBounds && !dates.is_old.contains_key(&id(&input.uri)));
-        match dates.probe(ctx, &*opened, question, due, report, deadline).await {
-            Ok(Step::Continue) => return ctx.state.save(&key, &dates).await.map(|()| Step::Continue),
+        match dates.probe(ctx, &*opened, question, due, report, runner.deadline).await {
+            Ok(Step::Continue) => return place.leave(Step::Continue, &dates).await,
             Err(error @ Error::Refused(_)) => report.note(format!("its text dates cannot be read: {error}")),
             other => other.map(drop)?,
         }

@@ -56,6 +56,12 @@ impl Entry {
             global: spec.fields.iter().all(|field| field.transform == "void"),
         })
     }
+
+    /// Whether this delete file applies to data of that sequence number, if the data is within its reach. Keys hide
+    /// only older rows, while positions may be those of rows of the same commit.
+    pub fn applies_at(&self, data_sequence: i64) -> bool {
+        data_sequence < self.sequence || (data_sequence == self.sequence && !self.is_equality)
+    }
 }
 
 /// The data files that go and those that stay, as far as delete files care.
@@ -85,7 +91,7 @@ impl Deletes {
         if let Some(path) = delete.path {
             return self.removed.contains(&path);
         }
-        let applies = |data: i64| data < delete.sequence || (data == delete.sequence && !delete.is_equality);
+        let applies = |data| delete.applies_at(data);
         if delete.global {
             return !self.oldest_anywhere.is_some_and(applies);
         }

@@ -19,9 +19,9 @@ use super::deletes::Entry;
 use super::list::{Listed, write_list};
 use super::rewrite::Rewriting;
 use crate::commit::Commit;
-use crate::live::PARALLEL_READS;
 use crate::metadata::{MAIN, Patch, Snapshot};
 use crate::table::IcebergTable;
+use crate::walk::PARALLEL_READS;
 
 const PARALLEL_REWRITES: usize = 8;
 /// The stored bytes of the manifests that are merged at once. Unpacked, they are some ten times that.

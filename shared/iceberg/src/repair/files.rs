@@ -14,9 +14,9 @@ use super::lists::may_be_whole;
 use super::partitions::Partitions;
 use crate::avro::Datum;
 use crate::change::{CONTENT_OFFSET, Listed};
-use crate::live::PARALLEL_READS;
 use crate::manifest::{File, RECORD_COUNT, required};
 use crate::metadata::{MAIN, Spec};
+use crate::walk::PARALLEL_READS;
 
 const PARALLEL_LOOKS: usize = 32;
 const ROWS_RETURN: &str = "the rows that it deleted come back";

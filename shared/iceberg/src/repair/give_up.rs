@@ -7,23 +7,24 @@ use lakesweep_core::catalog::Table;
 use lakesweep_core::storage::Location;
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
 use lakesweep_engine::repair::Repairable;
 use lakesweep_engine::sweep::drops::{Dropped, Origin};
 use lakesweep_engine::sweep::guard::Approved;
-use lakesweep_engine::sweep::journal::{Intent, Spool};
+use lakesweep_engine::sweep::journal::Intent;
 use lakesweep_engine::sweep::record::Record;
 use serde_json::json;
 
 use super::IcebergRepair;
 use crate::avro::Datum;
 use crate::change::{Edit, Entry, Listed, NewSnapshot, Totals};
-use crate::commit::{Attempts, Commit};
+use crate::commit::Commit;
 use crate::expiry::Expiry;
 use crate::history::remove;
-use crate::live::list_of;
 use crate::manifest::File;
 use crate::metadata::{MAIN, Patch, Spec};
 use crate::table::IcebergTable;
+use crate::walk::list_of;
 
 /// A branch without the lost files.
 #[derive(Default)]
@@ -67,14 +68,13 @@ impl IcebergRepair {
     }
 
     async fn mend_branch(&self, ctx: &Context, target: &Table, intent: &Intent, branch: &str) -> Result<()> {
-        let mut attempts = Attempts::new("the repair must be run again");
-        loop {
+        until_settled(COMMITS, "the repair must be run again", async |_| {
             let newer = self.table.newer(ctx).await?;
             let table = newer.as_ref().unwrap_or(&self.table);
-            let (skipped, Some(base)) = self.fallback(table, branch) else { return Ok(()) };
+            let (skipped, Some(base)) = self.fallback(table, branch) else { return Ok(Attempt::Settled(())) };
             let rest = self.remainder(ctx, table, list_of(ctx, base).await?).await?;
             if skipped.is_empty() && rest.manifests.is_empty() && rest.edits.iter().all(|edit| edit.remove.is_empty()) {
-                return Ok(());
+                return Ok(Attempt::Settled(()));
             }
             let mut snapshot =
                 NewSnapshot::new(if rest.rows_return || !skipped.is_empty() { "overwrite" } else { "delete" });
@@ -85,27 +85,19 @@ impl IcebergRepair {
                     Some(Dropped::of_repair(target, &table.root, rest.data_files, rest.manifests).announce(ctx).await?);
             }
             snapshot.label = record.as_ref().map(|record| record.label().to_owned());
-            let has_landed =
-                matches!(snapshot.commit(ctx, table, intent, rest.edits, &rest.totals).await?, Commit::Landed(_));
+            let commit = snapshot.commit(ctx, table, intent, rest.edits, &rest.totals).await?;
             if let Some(record) = record {
                 let (table_uuid, parent_list) = (table.metadata.table_uuid.clone(), base.manifest_list.clone());
-                record
-                    .settle(
-                        ctx,
-                        has_landed.then_some(Origin::Iceberg { table_uuid, snapshot: snapshot.id, parent_list }),
-                    )
-                    .await?;
+                let origin = Origin::Iceberg { table_uuid, snapshot: snapshot.id, parent_list };
+                record.settle(ctx, matches!(commit, Commit::Landed(_)).then_some(origin)).await?;
             }
-            if has_landed {
-                return Ok(());
-            }
-            attempts.lose().await?;
-        }
+            Ok(commit.attempt())
+        })
+        .await
     }
 
     async fn remove_broken(&self, ctx: &Context, intent: &Intent) -> Result<()> {
-        let mut attempts = Attempts::new("the repair must be run again");
-        loop {
+        until_settled(COMMITS, "the repair must be run again", async |_| {
             let newer = self.table.newer(ctx).await?;
             let table = newer.as_ref().unwrap_or(&self.table);
             let mut expiry = Expiry { snapshots: &self.broken & &table.snapshot_ids().collect(), ..Expiry::default() };
@@ -114,23 +106,20 @@ impl IcebergRepair {
                 if own.is_tag() && self.table.metadata.refs.get(name) == Some(own) {
                     expiry.refs.insert(name.clone());
                 } else {
-                    return Ok(());
+                    return Ok(Attempt::Settled(()));
                 }
             }
             if expiry.snapshots.is_empty() {
-                return Ok(());
+                return Ok(Attempt::Settled(()));
             }
             if table.carry_marks(ctx, intent, &expiry).await?.is_some() {
-                attempts.lose().await?;
-                continue;
+                return Ok(Attempt::Lost);
             }
             let change = json!({"expire_snapshots": expiry.snapshots, "remove_refs": expiry.refs});
-            match table.commit(ctx, intent, change, |patch: &mut Patch| remove(patch, &table.metadata, &expiry)).await?
-            {
-                Commit::Landed(_) => return Ok(()),
-                Commit::Lost { .. } => attempts.lose().await?,
-            }
-        }
+            let edit = |patch: &mut Patch| remove(patch, &table.metadata, &expiry);
+            Ok(table.commit(ctx, intent, change, edit).await?.attempt())
+        })
+        .await
     }
 }
 
@@ -153,7 +142,7 @@ impl Repairable for IcebergRepair {
     }
 
     async fn give_up(&self, ctx: &Context, table: &Table, approved: &Approved) -> Result<()> {
-        let intent = Spool::new(true).seal(ctx, approved).await?;
+        let intent = approved.intend(ctx).await?;
         for (branch, _) in
             self.table.metadata.refs.iter().filter(|(_, own)| !own.is_tag() && self.broken.contains(&own.snapshot_id))
         {

@@ -14,9 +14,9 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::IcebergRepair;
 use crate::avro::{Datum, Reader};
 use crate::change::{ADDED, CONTENT_OFFSET, Entry, Listed, SNAPSHOT_ID, Totals, write_list};
-use crate::live::PARALLEL_READS;
 use crate::manifest::{DATA_FILE, EXISTING, FILE_PATH, STATUS, required};
 use crate::metadata::{Snapshot, Spec};
+use crate::walk::PARALLEL_READS;
 
 const UUID_LENGTH: usize = 36;
 

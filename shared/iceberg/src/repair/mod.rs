@@ -17,9 +17,9 @@ use lakesweep_core::report::{Damage, FileKind, Harm, Remedy};
 use lakesweep_engine::repair::{Examination, Reading};
 
 use crate::change::Listed;
-use crate::live::{PARALLEL_READS, list_of};
 use crate::metadata::{MAIN, Snapshot};
 use crate::table::IcebergTable;
+use crate::walk::{PARALLEL_READS, list_of};
 
 pub struct IcebergRepair {
     table: IcebergTable,

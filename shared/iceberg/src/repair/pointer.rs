@@ -5,8 +5,8 @@ use lakesweep_core::report::{Damage, FileKind, Remedy};
 use lakesweep_core::storage::locate;
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::keys::is_iceberg_metadata;
 use lakesweep_engine::repair::{Examination, Reading};
-use lakesweep_engine::sweep::history::is_iceberg_metadata;
 use serde::de::IgnoredAny;
 
 use crate::commit::compress;

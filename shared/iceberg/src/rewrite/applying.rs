@@ -9,6 +9,7 @@ use lakesweep_rows::{Mask, MaskList, Masks};
 
 use super::inventory::Item;
 use super::ranges::{Range, are_apart, hull};
+use crate::change::Entry;
 
 /// A file with more equality deletes than this is due for a rewrite anyway. It is given every later one, also those
 /// whose bounds show that they hide none of its rows.
@@ -18,7 +19,7 @@ const FAN_OUT: usize = 8;
 /// A tree of equality deletes in the order of their lower bounds.
 struct Node<'a> {
     ranges: Vec<Range>,
-    latest: i64,
+    latest: &'a Entry,
     delete: Option<&'a Item>,
     below: Vec<Node<'a>>,
 }
@@ -26,21 +27,20 @@ struct Node<'a> {
 impl<'a> Node<'a> {
     fn of(deletes: &[&'a Item]) -> Self {
         if let [delete] = deletes {
-            return Self {
-                ranges: delete.ranges.clone(),
-                latest: delete.entry.sequence,
-                delete: Some(delete),
-                below: vec![],
-            };
+            return Self { ranges: delete.ranges.clone(), latest: &delete.entry, delete: Some(delete), below: vec![] };
         }
         let below: Vec<_> = deletes.chunks(deletes.len().div_ceil(FAN_OUT)).map(Self::of).collect();
         let ranges = below[1..].iter().fold(below[0].ranges.clone(), |ranges, node| hull(ranges, &node.ranges));
-        Self { ranges, latest: below.iter().map(|node| node.latest).max().unwrap_or(0), delete: None, below }
+        let latest = below.iter().map(|node| node.latest).max_by_key(|entry| entry.sequence).unwrap_or(below[0].latest);
+        Self { ranges, latest, delete: None, below }
     }
 
     /// It stops once it has found more than [`MOST_LISTED`].
     fn find(&self, data: &Item, found: &mut Vec<&'a Item>) {
-        if found.len() <= MOST_LISTED && self.latest > data.entry.sequence && !are_apart(&self.ranges, &data.ranges) {
+        if found.len() <= MOST_LISTED
+            && self.latest.applies_at(data.entry.sequence)
+            && !are_apart(&self.ranges, &data.ranges)
+        {
             found.extend(self.delete);
             self.below.iter().for_each(|node| node.find(data, found));
         }
@@ -122,7 +122,7 @@ impl<'a> Deletes<'a> {
         let by_path = data.entry.path.and_then(|path| self.by_path.get(&path));
         let by_position = by_path.into_iter().chain(self.unread.get(&data.entry.partition)).flatten().copied();
         let mut listed: Vec<_> = by_position
-            .filter(|delete| delete.entry.sequence >= data.entry.sequence && reaches(delete, data))
+            .filter(|delete| delete.entry.applies_at(data.entry.sequence) && reaches(delete, data))
             .collect();
         let mut applying = Applying::default();
         let piles = [Some(data.entry.partition), None].into_iter().filter_map(|scope| self.piles.get(&scope)).flatten();
@@ -130,7 +130,7 @@ impl<'a> Deletes<'a> {
             let mut found = Vec::new();
             pile.tree.find(data, &mut found);
             if found.len() > MOST_LISTED {
-                let later = pile.newest_first.partition_point(|delete| delete.entry.sequence > data.entry.sequence);
+                let later = pile.newest_first.partition_point(|delete| delete.entry.applies_at(data.entry.sequence));
                 applying.masks.share(&pile.masks, later);
                 applying.flaw = applying.flaw.or(flaw(found[0], data));
             } else {

@@ -9,9 +9,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use lakesweep_core::storage::locate;
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
 use lakesweep_engine::sweep::drops::Origin;
 use lakesweep_engine::sweep::guard::Approved;
-use lakesweep_engine::sweep::journal::Spool;
 use lakesweep_engine::table::Purpose;
 use lakesweep_rows::{LayoutOrigin, Replacement};
 
@@ -20,7 +20,6 @@ use super::change::{Change, Plan};
 use super::inventory::Data;
 use super::position_deletes::Carrier;
 use crate::change::{Added, Addition, Listed, NewFile, NewSnapshot};
-use crate::commit::{Attempts, Commit};
 use crate::table::IcebergTable;
 
 /// Under half of what a merged one has.
@@ -158,9 +157,7 @@ impl IcebergRewrite {
             if self.land(ctx, approved, NewSnapshot::new("replace"), &change).await?.is_none() {
                 return Err(Error::Failed("the table's schema changed while its manifests were being scrubbed".into()));
             }
-            if let Some(newer) = self.table.newer(ctx).await? {
-                self.table = newer;
-            }
+            self.table.refresh(ctx).await?;
             commits += 1;
         }
         Ok(commits > 0)
@@ -173,27 +170,26 @@ impl IcebergRewrite {
         mut snapshot: NewSnapshot,
         change: &Change<'_>,
     ) -> Result<Option<Origin>> {
-        let intent = Spool::new(true).seal(ctx, approved).await?;
+        let intent = approved.intend(ctx).await?;
         let columns = |table: &IcebergTable| table.schema().map(|schema| (schema.json, table.format_version()));
         let (data_manifests, mut carrier) = (snapshot.added.len(), Carrier::default());
-        let mut attempts = Attempts::new("no file was replaced");
-        loop {
+        until_settled(COMMITS, "no file was replaced", async |_| {
             let newer = self.table.newer(ctx).await?;
             let table = newer.as_ref().unwrap_or(&self.table);
             table.check()?;
             let live = self.manifests.inventory(ctx, table, table.manifests(ctx).await?).await?;
             let same_columns = columns(table)? == columns(&self.table)?;
             let Some(Plan { edits, mut totals, overtaken }) = change.plan(&live).filter(|_| same_columns) else {
-                return Ok(None);
+                return Ok(Attempt::Settled(None));
             };
-            let Some(carried) = carrier.carry(ctx, self, change.carrying, &overtaken).await? else { return Ok(None) };
+            let Some(carried) = carrier.carry(ctx, self, change.carrying, &overtaken).await? else {
+                return Ok(Attempt::Settled(None));
+            };
             carried.iter().for_each(|(_, file)| totals.count_added_deletes(file));
             snapshot.added.truncate(data_manifests);
             snapshot.added.extend(self.write_delete_manifests(ctx, snapshot.id, &carried).await?);
-            match snapshot.commit(ctx, table, &intent, edits, &totals).await? {
-                Commit::Landed(_) => return Ok(Some(snapshot.origin(table))),
-                Commit::Lost { .. } => attempts.lose().await?,
-            }
-        }
+            Ok(snapshot.commit(ctx, table, &intent, edits, &totals).await?.attempt().with(Some(snapshot.origin(table))))
+        })
+        .await
     }
 }

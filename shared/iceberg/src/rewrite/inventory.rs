@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
+use lakesweep_core::Result;
 use lakesweep_core::dating::Dated;
-use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
 use lakesweep_rows::{Mask, PartitionValue, referenced_files};
 use serde_json::Value;
@@ -18,10 +18,10 @@ use crate::change::{
     CONTENT_OFFSET, CONTENT_SIZE, Counts, Entry, FIRST_ROW_ID, Listed, REFERENCED_FILE, SNAPSHOT_ID, SORT_ORDER,
 };
 use crate::dates::Dates;
-use crate::live::PARALLEL_READS;
 use crate::manifest::{FILE_FORMAT, File, PARTITION, STATUS, required};
 use crate::metadata::Spec;
 use crate::table::IcebergTable;
+use crate::walk::PARALLEL_READS;
 
 const KEY_METADATA: Name = Name(131, "key_metadata");
 const EQUALITY_IDS: Name = Name(135, "equality_ids");
@@ -35,6 +35,8 @@ pub struct Item {
     pub widths: usize,
     first_row_id: Option<i64>,
     pub answers: Vec<Dated>,
+    /// The share of its rows below [`Manifests::guessing_below`], if that is set and it has bounds.
+    pub share_below: Option<f32>,
     pub flaw: Option<&'static str>,
     /// For a delete file.
     pub mask: Option<Arc<Mask>>,
@@ -51,6 +53,7 @@ pub struct Item {
 #[derive(Clone, Default)]
 struct Interests {
     dates: Arc<Vec<Dates>>,
+    first_kept: Option<i64>,
     schema: Arc<Value>,
     /// The columns that the equality deletes read so far compare.
     compared: Vec<Compared>,
@@ -110,6 +113,9 @@ impl Item {
             partition: xxh3_128(&key),
             first_row_id: file.get(FIRST_ROW_ID).and_then(Datum::long),
             answers: interests.dates.iter().filter(|_| listed.is_data).map(|dates| dates.judge(spec, file)).collect(),
+            share_below: interests
+                .first_kept
+                .and_then(|first| Some(interests.dates.first()?.share_before(file, first, entry.rows)? as f32)),
             mask: mask.map(Arc::new),
             targets: entry.path.filter(|_| !listed.is_data).into_iter().collect(),
             entry,
@@ -132,18 +138,20 @@ impl Manifests {
         Self { interests: Interests { dates: Arc::new(dates), ..Interests::default() }, read: HashMap::new() }
     }
 
-    async fn items(&self, ctx: &Context, table: &IcebergTable, listed: Listed) -> Result<(String, Arc<Vec<Item>>)> {
-        let (path, interests) = (listed.manifest.path.clone(), self.interests.clone());
-        let mut items = table
-            .entries(ctx, listed, move |listed, spec, record, file| Item::read(&interests, listed, spec, record, file))
-            .await?;
+    /// `first_kept` is a value of the column that the first dates go by.
+    pub fn guessing_below(self, first_kept: Option<i64>) -> Self {
+        Self { interests: Interests { first_kept, ..self.interests }, ..self }
+    }
+
+    /// Reads the position delete files whose entries do not say which data file they are for.
+    async fn with_targets(ctx: &Context, (path, mut items): (String, Vec<Item>)) -> Result<(String, Arc<Vec<Item>>)> {
         for item in items.iter_mut().filter(|item| item.targets.is_empty() && item.flaw.is_none()) {
             if let Some(Mask::Positions { uri, size, rows }) = item.mask.as_deref() {
                 let files = referenced_files(ctx.storage.clone(), uri, *size, *rows).await?;
                 item.targets = files.iter().map(|path| xxh3_128(path)).collect();
             }
         }
-        Ok::<_, Error>((path, Arc::new(items)))
+        Ok((path, Arc::new(items)))
     }
 
     pub async fn inventory(&mut self, ctx: &Context, table: &IcebergTable, list: Vec<Listed>) -> Result<Inventory> {
@@ -154,8 +162,12 @@ impl Manifests {
         for is_data in [false, true] {
             let unread =
                 list.iter().filter(|own| own.is_data == is_data && !self.read.contains_key(&own.manifest.path));
-            let reads = stream::iter(unread.cloned()).map(|listed| self.items(ctx, table, listed));
-            let found: Vec<_> = reads.buffer_unordered(PARALLEL_READS).try_collect().await?;
+            let interests = self.interests.clone();
+            let read = move |listed: &Listed, spec: &Spec, record: Datum, file: Datum| {
+                Item::read(&interests, listed, spec, record, file)
+            };
+            let reads = table.walk(ctx, unread.cloned().collect(), read).map_ok(|own| Self::with_targets(ctx, own));
+            let found: Vec<_> = reads.try_buffer_unordered(PARALLEL_READS).try_collect().await?;
             for mask in found.iter().flat_map(|(_, items)| items.iter()).filter_map(|item| item.mask.as_deref()) {
                 let Interests { schema, compared, .. } = &mut self.interests;
                 let Mask::Equality { ids, .. } = mask else { continue };

@@ -26,8 +26,9 @@ use lakesweep_engine::sweep::guard::Approved;
 use lakesweep_engine::table::{Purpose, Rewound, Rewritable, Search};
 use lakesweep_rows::{Input, Layout, Mask, Replacement, Shape, Visited, mark, mark_in};
 
-use self::inventory::{Data, Inventory, Manifests};
-pub use self::shape::Aliases;
+use self::inventory::Inventory;
+pub use self::inventory::{Data, Manifests};
+pub use self::shape::{Aliases, primitive};
 use crate::dates::Dates;
 use crate::table::IcebergTable;
 

@@ -12,11 +12,13 @@ use lakesweep_engine::table::{Rewound, Search, Since};
 use serde_json::{Map, Value};
 
 use super::IcebergRewrite;
+use crate::avro::Datum;
 use crate::change::Listed;
-use crate::live::{PARALLEL_READS, list_at};
-use crate::manifest::File;
+use crate::manifest::{File, List};
 use crate::metadata::Snapshot;
+use crate::metadata::Spec;
 use crate::table::IcebergTable;
+use crate::walk::{Named, PARALLEL_READS, read_list};
 
 #[derive(Clone)]
 struct Commit {
@@ -130,8 +132,8 @@ fn newly_required<'a>(then: &Value, now: &'a Value) -> Option<&'a str> {
 }
 
 async fn manifests_added_by(ctx: &Context, commit: &Commit) -> Result<Vec<Listed>> {
-    let Some(list) = &commit.snapshot.manifest_list else { return Ok(Vec::new()) };
-    let mut listed = list_at(ctx, list, commit.snapshot.summary.files()).await?;
+    let Named::InList(list) = commit.snapshot.named_manifests()? else { return Ok(Vec::new()) };
+    let mut listed = read_list(ctx, list).await?;
     listed.retain(|listed| listed.added_snapshot == Some(commit.snapshot.snapshot_id));
     Ok(listed)
 }
@@ -224,9 +226,14 @@ impl IcebergRewrite {
             let distinct = self.describe().into_iter().filter(|input| seen.insert(input.uri.clone()));
             rewound.added = distinct.collect();
         }
-        let mut manifests = list_at(ctx, list, 0).await?;
+        // Its snapshot may have expired, and with it the counts to hold it to.
+        let mut manifests = read_list(ctx, List { uri: list.clone(), files: 0, manifests: 0 }).await?;
         for listed in manifests.iter().filter(|listed| lost.contains(&listed.manifest.path)) {
-            match self.table.entries(ctx, listed.clone(), |_, _, _, file| File::from_record(file)).await {
+            match self
+                .table
+                .entries(ctx, listed.clone(), |_: &Listed, _: &Spec, _: Datum, file: Datum| File::from_record(file))
+                .await
+            {
                 Err(Error::Unreadable { .. }) => rewound.still_lost.push(listed.manifest.path.clone()),
                 files => rewound.found.extend(files?.into_iter().filter(|file| file.is_data).map(|file| file.path)),
             }

@@ -21,7 +21,7 @@ const ROW_SEQUENCE: i64 = 2_147_483_539;
 /// The names that the table's name mapping gives each id.
 pub struct Aliases(pub HashMap<i64, Vec<String>>);
 
-fn primitive(name: &str) -> Option<DataType> {
+pub fn primitive(name: &str) -> Option<DataType> {
     let utc = || Some("UTC".into());
     Some(match name {
         "boolean" => DataType::Boolean,

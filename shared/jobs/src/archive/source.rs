@@ -11,8 +11,8 @@ use lakesweep_core::storage::{Location, Object, Page, Part, Tiers, Visitor};
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
 use lakesweep_engine::folder::{PartitionDates, projected_layout};
+use lakesweep_engine::keys::{is_hidden, is_table_metadata};
 use lakesweep_engine::sweep::guard::{self, Approved, Proposal};
-use lakesweep_engine::sweep::history::{in_table_log, is_hidden, is_iceberg_metadata};
 use lakesweep_engine::table::SqlType;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -51,10 +51,10 @@ impl Visitor for Matcher<'_> {
             let key = &object.key;
             let by_column = match &self.known {
                 Known::Files(files) => files.get(&xxh3_128(key.as_bytes())).map(Vec::as_slice),
-                _ if in_table_log(key) || is_iceberg_metadata(key) => {
+                _ if is_table_metadata(key) => {
                     return Err(Refusal::ForeignTable(self.root.join(key)).into());
                 }
-                _ if is_hidden(key, |name| name.contains('=')) => None,
+                _ if is_hidden(key) => None,
                 Known::Folders(folders) => {
                     key.rmatch_indices('/').find_map(|(end, _)| folders.get(&key[..=end])).map(Vec::as_slice)
                 }

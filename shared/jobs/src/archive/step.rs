@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, HashSet};
 use jiff::SignedDuration;
 use lakesweep_core::Result;
 use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{Deadline, Step};
+use lakesweep_core::clock::Step;
 use lakesweep_core::dating::{Basis, Cutoff, Dated, Question};
 use lakesweep_core::policy::{Age, Archive, Class, DAY_MS, DayEdge, Terms};
 use lakesweep_core::report::{ArchiveReport, TableReport, Tally, count};
 use lakesweep_core::storage::Object;
 use lakesweep_engine::context::Context;
+use lakesweep_engine::runner::Runner;
 use lakesweep_engine::sweep::guard;
 use lakesweep_engine::sweep::sharing::Lent;
 
@@ -122,8 +123,8 @@ impl Sorting<'_> {
     }
 }
 
-pub async fn run(ctx: &Context, table: &Table, report: &mut TableReport, deadline: Deadline) -> Result<Step> {
-    let terms = ctx.policy.terms(table);
+pub async fn run(ctx: &Context, table: &Table, report: &mut TableReport, runner: Runner<'_>) -> Result<Step> {
+    let (terms, deadline) = (ctx.policy.terms(table), runner.deadline);
     let hold = guard::check_hold(ctx, table, None);
     let (Some(archive), Ok(())) = (terms.archive.as_deref(), &hold) else {
         // Held data must stay readable, and a tag that is left would still send it offline.

@@ -14,9 +14,10 @@ use lakesweep_core::refusal::Refusal;
 use lakesweep_core::report::{ErasureState, Reason, TableReport};
 use lakesweep_engine::context::Context;
 use lakesweep_engine::erasure_request::Request;
+use lakesweep_engine::keys::{in_table_log, is_iceberg_metadata};
+use lakesweep_engine::runner::Runner;
 use lakesweep_engine::state::digest;
 use lakesweep_engine::sweep::guard;
-use lakesweep_engine::sweep::history::{in_table_log, is_iceberg_metadata};
 use lakesweep_engine::sweep::journal::Doomed;
 use lakesweep_engine::table::{Seal, Sealed};
 use lakesweep_people::Lookout;
@@ -30,7 +31,6 @@ use super::purge::{Purge, approve};
 use super::scan::{Scan, Scanned, Search, Trace};
 use super::standing::Standing;
 use super::task::goal_of;
-use crate::expire;
 use crate::opened::Opened;
 use crate::rewrite::ledger::Ledger;
 use crate::rewrite::{Goal, Progress, Rewrite};
@@ -42,9 +42,7 @@ enum Phase {
     Rows,
     /// With the files that are still to be replaced.
     InPlace(Vec<Trace>),
-    Expire {
-        resume: bool,
-    },
+    Expire,
     Rescan,
     Files(Box<Purge>),
     ScanVersions,
@@ -83,7 +81,7 @@ fn doomed(trace: &Trace) -> Doomed {
 }
 
 impl Eraser<'_> {
-    pub async fn run(mut self, is_fresh: bool, deadline: Deadline) -> Result<Step> {
+    pub async fn run(mut self, is_fresh: bool, runner: Runner<'_>) -> Result<Step> {
         let (ctx, table) = (self.ctx, self.table);
         let (opened, _) = Opened::bound(ctx, table, &self.binding).await?;
         let search = &self.search(&opened).await?;
@@ -96,7 +94,7 @@ impl Eraser<'_> {
         self.standing.is_dropped = matches!(opened, Opened::Dropped(_));
         drop(opened);
         loop {
-            if self.work_on_phase(search, deadline).await? == Step::Continue {
+            if self.work_on_phase(search, runner).await? == Step::Continue {
                 return Ok(Step::Continue);
             }
             self.work.phase = match self.work.phase {
@@ -132,15 +130,15 @@ impl Eraser<'_> {
                 }
                 Phase::Rows if self.work.rows.commits > 0 || self.needs_history_to_go() => {
                     self.seal(lookout).await?;
-                    if self.terms.sweeps() { Phase::Expire { resume: false } } else { Phase::Rescan }
+                    if self.terms.sweeps() { Phase::Expire } else { Phase::Rescan }
                 }
-                Phase::Expire { .. } => Phase::Rescan,
+                Phase::Expire => Phase::Rescan,
                 Phase::Rescan if let Some(purge) = self.forget_metadata().await? => Phase::Files(Box::new(purge)),
                 Phase::Files(_) => Phase::ScanVersions,
                 Phase::Look | Phase::Rows | Phase::Rescan | Phase::ScanVersions => {
                     if table.kind == Kind::Hive
                         && !lookout.constants.is_empty()
-                        && guard::check_hold(ctx, table, Some(root)).is_ok()
+                        && !guard::is_held(ctx, table, Some(root))
                     {
                         in_place::drop_partitions(ctx, table, lookout, &approve(ctx, table, root)?, self.report)
                             .await?;
@@ -153,14 +151,14 @@ impl Eraser<'_> {
                 Phase::Versions(_) => Phase::Prove,
                 Phase::Prove => return self.conclude(lookout).await.map(Step::Done),
             };
-            if deadline.passed() {
+            if runner.deadline.passed() {
                 return Ok(Step::Continue);
             }
         }
     }
 
-    async fn work_on_phase(&mut self, search: &Search, deadline: Deadline) -> Result<Step> {
-        let (ctx, table, lookout) = (self.ctx, self.table, &search.lookout);
+    async fn work_on_phase(&mut self, search: &Search, runner: Runner<'_>) -> Result<Step> {
+        let (ctx, table, lookout, deadline) = (self.ctx, self.table, &search.lookout, runner.deadline);
         match &mut self.work.phase {
             Phase::Look | Phase::Rescan | Phase::ScanVersions | Phase::Prove => self.scan(search, deadline).await,
             Phase::Rows => self.rows(lookout, deadline).await,
@@ -168,9 +166,8 @@ impl Eraser<'_> {
                 let (approved, ledger_key) = (&approve(ctx, table, &lookout.root)?, &self.standing.ledger_key());
                 InPlace { ctx, table, lookout, approved, ledger_key, report: self.report }.run(due, deadline).await
             }
-            Phase::Expire { resume } => {
-                let resume = std::mem::replace(resume, true);
-                Box::pin(expire::run(&self.expiry_context(), table, self.report, resume, deadline)).await
+            Phase::Expire => {
+                ctx.formats.of(table.kind)?.expire(&self.expiry_context(), table, self.report, runner).await
             }
             Phase::Files(purge) | Phase::Versions(purge) => {
                 purge.run(ctx, table, &lookout.root, self.report, deadline).await
@@ -268,7 +265,7 @@ impl Eraser<'_> {
 
     async fn rows(&mut self, lookout: &Lookout, deadline: Deadline) -> Result<Step> {
         let ctx = self.ctx;
-        if self.work.found.firm().next().is_none() && guard::check_hold(ctx, self.table, Some(&lookout.root)).is_err() {
+        if self.work.found.firm().next().is_none() && guard::is_held(ctx, self.table, Some(&lookout.root)) {
             return Ok(Step::Done(()));
         }
         let holding = self.work.found.firm().filter(|trace| trace.is_current() && trace.finding.holds());

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use lakesweep_core::policy::{DAY_MS, Terms};
 use lakesweep_core::report::ErasureState;
 use lakesweep_engine::context::Context;
-use lakesweep_engine::sweep::history::is_hidden;
+use lakesweep_engine::keys::is_hidden_in_any;
 use lakesweep_engine::table::Due;
 use lakesweep_people::Unread;
 
@@ -28,7 +28,7 @@ pub struct Outlook {
 }
 
 fn as_orphan(ctx: &Context, terms: &Terms, trace: &Trace) -> Due {
-    let is_hidden = is_hidden(&trace.version.key, |name| name.contains('=') || name == "_change_data");
+    let is_hidden = is_hidden_in_any(&trace.version.key);
     let Some(orphans) = terms.orphans.as_ref().filter(|_| !is_hidden) else { return Due::Never };
     let age_ms = ctx.now.as_millisecond() - orphans.cutoff(ctx.now, &ctx.policy.timezone).as_millisecond();
     Due::At(

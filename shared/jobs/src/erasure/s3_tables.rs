@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use lakesweep_core::Result;
 use lakesweep_core::catalog::Upkeep;
 use lakesweep_core::report::ErasureState;
-use lakesweep_engine::sweep::history::is_iceberg_metadata;
+use lakesweep_engine::keys::is_iceberg_metadata;
 use lakesweep_people::Lookout;
 
 use super::eraser::Eraser;

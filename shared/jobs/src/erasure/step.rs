@@ -1,12 +1,13 @@
 //! One request's turn in one table: whether it is due, where it left off, and what is reported and saved afterwards.
 
 use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{Deadline, Step};
+use lakesweep_core::clock::Step;
 use lakesweep_core::refusal::Refusal;
 use lakesweep_core::report::{ErasureState, TableReport, count};
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
 use lakesweep_engine::erasure_request::{Request, Summary};
+use lakesweep_engine::runner::Runner;
 use lakesweep_engine::state::digest;
 use lakesweep_engine::sweep::switch;
 
@@ -42,8 +43,7 @@ pub async fn advance(
     table: &Table,
     (request, mode): (&Request, Mode),
     report: &mut TableReport,
-    resume: bool,
-    deadline: Deadline,
+    runner: Runner<'_>,
 ) -> Result<Step> {
     let (summary, terms) = (&request.summary, ctx.policy.terms(table));
     let Some(position) = summary.position_of(&table.name) else { return Ok(Step::Done(())) };
@@ -52,7 +52,8 @@ pub async fn advance(
     let waits = standing.report.complete_by.is_some_and(|date| date > ctx.now) && standing.terms == fingerprint;
     // A table that was clean is scanned again by every run, so that the certificate is true of all at once.
     let is_due = if table.only_scanned { standing.report.state == ErasureState::Complete } else { !waits };
-    if mode == Mode::Scheduled && (ctx.dry_run || !is_due) && !resume {
+    let place = runner.place(ctx, table, &format!("erasure-{}", summary.id), "");
+    if mode == Mode::Scheduled && (ctx.dry_run || !is_due) && !place.is_saved() {
         if is_due && !table.only_scanned {
             report.changed();
         }
@@ -70,10 +71,8 @@ pub async fn advance(
         }
     }
 
-    let key = ctx.work_key(&table.name, &format!("erasure-{}.json", summary.id));
-    let saved = if resume { ctx.state.load(&key).await? } else { None };
-    let is_fresh = saved.is_none();
-    let mut work: Work = saved.unwrap_or_default();
+    let is_fresh = !place.is_saved();
+    let mut work: Work = place.load().await?.unwrap_or_default();
     if is_fresh && mode != Mode::VerifyOnly {
         work.scan = ctx.state.load(&standing.scan_key()).await?.unwrap_or_default();
     }
@@ -90,9 +89,9 @@ pub async fn advance(
         standing: &mut standing,
         work: &mut work,
     };
-    let result = Box::pin(eraser.run(is_fresh, deadline)).await;
+    let result = Box::pin(eraser.run(is_fresh, runner)).await;
     if matches!(result, Ok(Step::Continue)) {
-        return ctx.state.save(&key, &work).await.map(|()| Step::Continue);
+        return place.leave(Step::Continue, &work).await;
     }
 
     let counted = Ledger::load(&ctx.state, &standing.ledger_key()).await?.rows();

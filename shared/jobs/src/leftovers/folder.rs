@@ -8,7 +8,7 @@ use lakesweep_core::report::{LeftoverReport, Reason, Tally, count, storage_cost}
 use lakesweep_core::storage::{Location, Object, Page, Part, Visitor};
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
-use lakesweep_engine::sweep::history::{TABLE_LOGS, in_table_log, is_iceberg_metadata};
+use lakesweep_engine::keys::{TABLE_LOGS, is_table_metadata};
 use lakesweep_engine::sweep::journal::{Doomed, Spool};
 use lakesweep_engine::sweep::sharing::Lent;
 
@@ -62,7 +62,7 @@ impl Visitor for Listing<'_> {
                 self.folder.kept = self.doubt(&object);
             }
             if let Some(Spools { data, log }) = self.spools.as_deref_mut() {
-                let spool = if in_table_log(&object.key) || is_iceberg_metadata(&object.key) { log } else { data };
+                let spool = if is_table_metadata(&object.key) { log } else { data };
                 let unless_changed = Some(object.version());
                 spool.push(Doomed { unless_changed, ..Doomed::new(object.key, object.size, Reason::Leftover) });
             }

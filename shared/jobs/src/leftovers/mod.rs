@@ -6,6 +6,7 @@ mod search;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::TryStreamExt;
 use jiff::Timestamp;
 use lakesweep_core::Result;
 use lakesweep_core::catalog::{Inventory, Kind, Sighting, Table, qualified};
@@ -58,11 +59,11 @@ async fn bytes_around(ctx: &Context, section: &Leftovers, table: &Table, due_byt
     let (all, mut bytes) = (Vec::from_iter(section.folders()), 0);
     let is_outermost = |own: &&Location| !all.iter().any(|other| other != *own && other.contains(own));
     for root in std::collections::HashSet::<_>::from_iter(all.iter().filter(is_outermost)) {
-        let mut parts = vec![Part::default()];
-        while let Some(part) = parts.pop().filter(|_| !guard::within_limit(ctx, table, due_bytes, bytes)) {
-            let page = ctx.storage.list(root, part).await?;
+        let mut pages = ctx.storage.pages(root, Part::default());
+        while !guard::within_limit(ctx, table, due_bytes, bytes)
+            && let Some(page) = pages.try_next().await?
+        {
             bytes += page.objects.iter().map(|object| object.size).sum::<u64>();
-            parts.extend(page.rest);
         }
     }
     Ok(bytes.max(due_bytes))
@@ -83,7 +84,7 @@ pub async fn sight(ctx: &Context, inventory: &Inventory, selection: &Selection) 
             after.folders.extend(earlier.map(|time| (name, time)));
             continue;
         }
-        if first_reported <= cutoff(ctx, section) && guard::check_hold(ctx, &table, None).is_ok() {
+        if first_reported <= cutoff(ctx, section) && !guard::is_held(ctx, &table, None) {
             let folder = Folder::list(ctx, &table, format).await?;
             due_bytes +=
                 if folder.kept.is_none() && folder.last_change <= cutoff(ctx, section) { folder.bytes() } else { 0 };

@@ -7,7 +7,7 @@ use lakesweep_core::Result;
 use lakesweep_core::catalog::{Inventory, Kind, Table, qualified};
 use lakesweep_core::report::TableReport;
 use lakesweep_engine::context::Context;
-use lakesweep_engine::sweep::guard::check_hold;
+use lakesweep_engine::sweep::guard::is_held;
 
 use crate::advice;
 use crate::discover::{Selection, inventory, missing, neighbours};
@@ -57,7 +57,7 @@ impl Scope {
         tables.sort_by(|a, b| a.name.cmp(&b.name));
         let (covered, uncovered) = tables.into_iter().partition(|table| {
             let terms = policy.terms(table);
-            let held = check_hold(&ctx, table, None).is_err();
+            let held = is_held(&ctx, table, None);
             let kept = table.kind != Kind::Unknown && (held || !terms.keep_at_least.is_empty());
             kept || Stage::ALL.iter().any(|stage| stage.applies(table, &terms))
         });

@@ -9,8 +9,8 @@ use lakesweep_core::refusal::Refusal;
 use lakesweep_core::report::UndoReport;
 use lakesweep_core::storage::{Location, Past, Storage, Version, locate};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::keys::is_hidden;
 use lakesweep_engine::sweep::drops::{BY_MODIFIED, Dropped, Fate};
-use lakesweep_engine::sweep::history::is_hidden;
 use lakesweep_engine::sweep::journal::Intent;
 use lakesweep_rows::{Input, ParquetFile, Shape};
 
@@ -56,7 +56,7 @@ async fn find_doubt(
     let input = |file: &Version| {
         Arc::new(Input { uri: record.root.join(&file.key).to_string(), size: file.size, ..Input::default() })
     };
-    let holds_rows = |file: &&Version| file.size > 0 && !is_hidden(&file.key, |name| name.contains('='));
+    let holds_rows = |file: &&Version| file.size > 0 && !is_hidden(&file.key);
     for file in returning.iter().map(|hidden| &hidden.file).filter(holds_rows) {
         if let Some(date) = date_of(&file.key) {
             by_date.entry(date).or_default().returning.push(input(file));

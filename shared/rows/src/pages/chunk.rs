@@ -98,7 +98,8 @@ impl Chunk {
         }
         let nulls = Some(self.sum(|page| page.contents.nulls).unsigned_abs());
         let [lower_bytes, upper_bytes] = [lower, upper].map(|bound| bound.map(|(bound, _)| self.plain(bound)));
-        let number = |bound: Option<(&Scalar, _)>| if let Scalar::Int(own) = bound?.0 { Some(*own as i64) } else { None };
+        let number =
+            |bound: Option<(&Scalar, _)>| if let Scalar::Int(own) = bound?.0 { Some(*own as i64) } else { None };
         match self.column.physical_type() {
             Type::INT32 => {
                 let [lower, upper] = [lower, upper].map(|bound| number(bound).map(|own| own as i32));
@@ -107,10 +108,12 @@ impl Chunk {
             Type::INT64 => ValueStatistics::new(number(lower), number(upper), None, nulls, false)
                 .with_backwards_compatible_min_max(true)
                 .into(),
-            _ => ValueStatistics::new(lower_bytes.map(ByteArray::from), upper_bytes.map(Into::into), None, nulls, false)
-                .with_min_is_exact(lower.is_some_and(|(_, is_exact)| is_exact))
-                .with_max_is_exact(upper.is_some_and(|(_, is_exact)| is_exact))
-                .into(),
+            _ => {
+                ValueStatistics::new(lower_bytes.map(ByteArray::from), upper_bytes.map(Into::into), None, nulls, false)
+                    .with_min_is_exact(lower.is_some_and(|(_, is_exact)| is_exact))
+                    .with_max_is_exact(upper.is_some_and(|(_, is_exact)| is_exact))
+                    .into()
+            }
         }
     }
 

@@ -217,7 +217,11 @@ impl<const WIDTH: usize> Encoder<WIDTH> {
         };
         if may_keep && wants_plain && *is_exact && entries.plain.len() >= SMALLEST_KEPT && is_column() {
             let levels = self.levels(*rows, nulls);
-            let page = if levels.is_empty() { Some(Bytes::clone(packed_entries)) } else { with_prefix(&levels, packed_entries) };
+            let page = if levels.is_empty() {
+                Some(Bytes::clone(packed_entries))
+            } else {
+                with_prefix(&levels, packed_entries)
+            };
             if let Some(page) = page {
                 return self.keep((*rows, nulls), &entries.plain, (page, levels.len() + entries.plain.len()), zstd);
             }
@@ -238,7 +242,9 @@ impl<const WIDTH: usize> Encode for Encoder<WIDTH> {
         }
         let data = array.to_data();
         let numbers = &data.buffers()[0][data.offset() * WIDTH..];
-        self.add((array.len(), &nulls), zstd, |own, row, _| own.push(&numbers[row * WIDTH..][..WIDTH], &mut { NO_INDEX }))
+        self.add((array.len(), &nulls), zstd, |own, row, _| {
+            own.push(&numbers[row * WIDTH..][..WIDTH], &mut { NO_INDEX })
+        })
     }
 
     fn add_stored(&mut self, stored: &StoredChunk, zstd: &mut Zstd, floats: &mut Floats) -> Result<()> {

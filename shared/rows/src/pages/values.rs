@@ -119,7 +119,9 @@ impl<const WIDTH: usize> Entries<WIDTH> {
         indices.iter().for_each(|index| is_named[*index as usize / 64] |= 1 << (index % 64));
         let set_bits = |word: u64| std::iter::successors(Some(word), |word| Some(word & word.wrapping_sub(1)));
         is_named.into_iter().zip(0..).flat_map(move |(word, position): (u64, u32)| {
-            set_bits(word).take_while(|word| *word != 0).map(move |word| self.get(64 * position + word.trailing_zeros()))
+            set_bits(word)
+                .take_while(|word| *word != 0)
+                .map(move |word| self.get(64 * position + word.trailing_zeros()))
         })
     }
 }

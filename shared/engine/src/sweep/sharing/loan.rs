@@ -49,7 +49,7 @@ impl Loan {
         if table.kind == Kind::Iceberg && table.entry.is_some() {
             table.file_index.take_if(|index| matches!(index, FileIndex::Metadata(_)));
         }
-        let is_held = guard::check_hold(ctx, &table, None).is_err();
+        let is_held = guard::is_held(ctx, &table, None);
         let history = if is_held { None } else { ctx.policy.terms(&table).snapshots };
         let mut loan =
             earlier.map_or_else(|| Self { borrower: table.name.clone(), ..Self::default() }, Arc::unwrap_or_clone);

@@ -14,7 +14,6 @@ use lakesweep_core::workers::decode;
 use lakesweep_core::{Error, Result};
 use lakesweep_engine::context::Context;
 use lakesweep_engine::sweep::guard::{self, Approved};
-use lakesweep_engine::sweep::journal::Spool;
 use lakesweep_people::{Lookout, Value, Verdict, records};
 use lakesweep_rows::{ParquetFile, Text, may_have_spare_entries};
 use roaring::RoaringTreemap;
@@ -80,7 +79,7 @@ impl InPlace<'_> {
     pub async fn run(mut self, due: &mut Vec<Trace>, deadline: Deadline) -> Result<Step> {
         let ctx = self.ctx;
         guard::check_not_in_table(ctx, &self.lookout.root).await?;
-        let intent = Spool::new(true).seal(ctx, self.approved).await?;
+        let intent = self.approved.intend(ctx).await?;
         let lent = ctx.sharing.lent_now(ctx, &self.table.name, &self.lookout.root).await?;
         while let Some(trace) = due.pop() {
             // Another table has recorded the file's size and its number of rows.
@@ -147,7 +146,7 @@ impl InPlace<'_> {
 
     async fn local_mark(&self, at: &Location) -> Result<Option<String>> {
         let Some(folder) = at.parent() else { return Ok(None) };
-        let page = self.ctx.storage.list(&folder, Part { shallow: true, ..Part::default() }).await?;
+        let page = self.ctx.storage.list(&folder, Part::directly_in("")).await?;
         let own = page.objects.into_iter().find(|object| object.key == at.name() && !object.link);
         Ok(own.map(|object| format!("{} {}", object.size, object.version())))
     }
@@ -181,8 +180,7 @@ pub async fn drop_partitions(
     if going.is_empty() {
         return Ok(());
     }
-    let intent = Spool::new(true).seal(ctx, approved).await?;
-    intent.announce_commit(&ctx.state, &json!({"change": {"drop_partitions": going.len()}})).await?;
+    approved.announce(ctx, json!({"drop_partitions": going.len()})).await?;
     let failures = ctx.catalog()?.drop_partitions(table.entry()?, &going).await?.len();
     report.count_partitions(going.len() - failures);
     // Glue's message names the partition, and so the person.

@@ -10,7 +10,7 @@ use lakesweep_core::policy::decode_text;
 use lakesweep_core::storage::{Location, Storage};
 use lakesweep_core::workers::{compute, decode};
 use lakesweep_core::{Error, Result};
-use lakesweep_engine::sweep::history::{in_table_log, is_iceberg_metadata};
+use lakesweep_engine::keys::is_table_metadata;
 use lakesweep_engine::table::Formats;
 use lakesweep_people::{Finding, Lookout, Unread, json, records};
 
@@ -53,7 +53,7 @@ fn text(lookout: &Lookout, at: &Location, bytes: &[u8]) -> Result<Finding, Strin
         return Err("it is compressed in a way that the scan cannot read".to_owned());
     }
     let (subject, mut finding) = (&lookout.subject, Finding::default());
-    let is_metadata = in_table_log(at.key()) || is_iceberg_metadata(at.key());
+    let is_metadata = is_table_metadata(at.key());
     if is_metadata && let Some(finding) = json::inspect(lookout, bytes) {
         return Ok(finding);
     }

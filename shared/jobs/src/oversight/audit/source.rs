@@ -12,7 +12,7 @@ use lakesweep_core::report::Kept;
 use lakesweep_core::storage::{Location, Object, file_name};
 use lakesweep_engine::context::Context;
 use lakesweep_engine::folder::{Folder, PartitionDates, projected_layout};
-use lakesweep_engine::sweep::history::{in_table_log, is_hidden, is_iceberg_metadata};
+use lakesweep_engine::keys::{is_hidden_in_any, is_table_metadata};
 use lakesweep_engine::sweep::purge::Aged;
 use lakesweep_engine::sweep::record::Record;
 use lakesweep_engine::table::calendar::{Calendar, Dating, Span, either};
@@ -129,7 +129,7 @@ impl Source {
     pub fn file(&mut self, ctx: &Context, terms: &Terms, holdings: &Holdings, object: &Object) -> Option<File> {
         let key = object.key.as_str();
         // A failed job leaves rows in hidden folders, beside markers and checksums that hold none.
-        let is_marker = has_hidden_name(key) && ![".parquet", ".orc", ".avro"].iter().any(|end| key.ends_with(end));
+        let is_marker = is_hidden_in_any(key) && ![".parquet", ".orc", ".avro"].iter().any(|end| key.ends_with(end));
         let file = match &mut self.live {
             Live::Named => {
                 holdings.file(key).or_else(|| (!is_marker && !is_metadata(holdings, key)).then(File::default))?
@@ -150,15 +150,11 @@ impl Source {
     }
 }
 
-pub fn has_hidden_name(key: &str) -> bool {
-    is_hidden(key, |name| name.contains('=') || name == "_change_data")
-}
-
 fn is_metadata(holdings: &Holdings, key: &str) -> bool {
     let name = file_name(key);
     let is_vector = name.starts_with("deletion_vector_") && name.ends_with(".bin");
     let in_folder = holdings.metadata_folders.iter().any(|folder| key.starts_with(folder));
-    in_folder || in_table_log(key) || is_iceberg_metadata(key) || is_vector
+    in_folder || is_table_metadata(key) || is_vector
 }
 
 /// Whether `files` and `recursive` let retention take the object once it is old.

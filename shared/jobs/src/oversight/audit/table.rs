@@ -11,6 +11,7 @@ use lakesweep_core::policy::{Age, Terms};
 use lakesweep_core::report::{Tally, count};
 use lakesweep_core::storage::{Bucket, Location, Object, Page, Part, Visitor};
 use lakesweep_engine::context::Context;
+use lakesweep_engine::keys::is_hidden_in_any;
 use lakesweep_engine::sweep::guard::{self, Proposal};
 use lakesweep_engine::sweep::left::LeftOutside;
 use lakesweep_engine::table::calendar::{Dating, Span, day_of, instant};
@@ -19,7 +20,7 @@ use lakesweep_engine::table::holdings::{End, File, Holdings, Pin};
 use super::ledger::Ledger;
 use super::report::{Standing, TableAudit};
 use super::schedule::{Place, Schedule, lifetime};
-use super::source::{Source, has_hidden_name};
+use super::source::Source;
 use crate::oversight::bucket::Buckets;
 
 const OUTSIDE: End = End::Open("it lies outside the table's location, where runs delete nothing");
@@ -64,13 +65,13 @@ impl Count<'_> {
             Some(hidden) => Place::Noncurrent { hidden },
             None if file.live => Place::Live { reference },
             None if snapshot.or(reference).is_some() => Place::History { snapshot, reference },
-            None => Place::Orphan { written, hidden_name: key.is_some_and(has_hidden_name) },
+            None => Place::Orphan { written, hidden_name: key.is_some_and(is_hidden_in_any) },
         };
         let is_live = matches!(place, Place::Live { .. });
         let span = match file.dating {
             Some(Err(Dated::Null)) if is_live => return self.null += Tally::one(size),
             Some(Err(_)) if is_live => {
-                if let Some(key) = key.filter(|key| Some(written) < self.written_before && !has_hidden_name(key)) {
+                if let Some(key) = key.filter(|key| Some(written) < self.written_before && !is_hidden_in_any(key)) {
                     self.count_unseen(
                         format!("{}, which does not fit the `layout`", self.holdings.root.join(key)),
                         size,

@@ -92,7 +92,7 @@ pub async fn table(ctx: &Context, buckets: &Buckets, table: &Table) -> Vec<Probl
 
 pub async fn state(ctx: &Context, buckets: &Buckets) -> Vec<Problem> {
     let root = &ctx.state.root;
-    let listed = ctx.storage.list(root, Part { shallow: true, ..Part::default() }).await;
+    let listed = ctx.storage.list(root, Part::directly_in("")).await;
     let mut problems = Vec::from_iter(listed.err().map(|error| on_storage("s3:ListBucket", root, &error)));
     match buckets.of(root).await {
         Ok(bucket) => problems.extend(lifecycle::state(&bucket, root)),

@@ -24,7 +24,7 @@ async fn s3_tables(ctx: &Context, table: &Table) -> Option<Problem> {
         Ok(upkeep) => upkeep?,
         Err(error) => return Some(access::problem("the right to read maintenance settings", "S3 Tables", &error)),
     };
-    let is_held = guard::check_hold(ctx, table, None).is_err();
+    let is_held = guard::is_held(ctx, table, None);
     let frees_files = upkeep.expires_snapshots_after.and(upkeep.deletes_files_after).is_some();
     if is_held && upkeep.expires_snapshots_after.is_some() {
         Some(Problem::new(
@@ -72,7 +72,7 @@ fn registered(on_athena: bool) -> Problem {
 
 pub async fn table(ctx: &Context, table: &Table) -> Vec<Problem> {
     let (Some(catalog), Some(entry)) = (&ctx.catalog, &table.entry) else { return Vec::new() };
-    let checkup = catalog.checkup(table, guard::check_hold(ctx, table, None).is_err()).await;
+    let checkup = catalog.checkup(table, guard::is_held(ctx, table, None)).await;
     let mut problems = Vec::from_iter(s3_tables(ctx, table).await);
     if checkup.is_governed {
         problems.push(registered(table.kind == Kind::Iceberg && ctx.policy.terms(table).engine == Engine::Athena));

@@ -15,7 +15,7 @@ use crate::oversight::bucket::Buckets;
 const RECORDS: [&str; 3] = ["journal", "tables", "erasures"];
 
 pub async fn table(ctx: &Context, buckets: &Buckets, table: &Table) -> Vec<Problem> {
-    let (terms, held) = (ctx.policy.terms(table), guard::check_hold(ctx, table, None).is_err());
+    let (terms, held) = (ctx.policy.terms(table), guard::is_held(ctx, table, None));
     let mut problems = Vec::new();
     for root in table.locations.iter().filter(|root| !root.is_local() && !root.is_table_bucket()) {
         let bucket = match buckets.of(root).await {
