@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
+use lakesweep_shared::TableReport;
 use lakesweep_shared::progress::so_far;
-use lakesweep_shared::report::TableReport;
 use lakesweep_shared::steps::local::Watcher;
 
 use crate::render::printable;

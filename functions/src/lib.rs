@@ -1,9 +1,8 @@
 //! The wiring that the Lambda functions share: logs, the deadline, and error names.
 
 use jiff::Timestamp;
-use lakesweep_shared::Result;
-use lakesweep_shared::clock::Deadline;
 use lakesweep_shared::steps::deployed::Deployment;
+use lakesweep_shared::{Deadline, Result};
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde::Serialize;
 use serde_json::Value;

@@ -5,7 +5,7 @@ pub mod selftest;
 pub mod steps;
 
 pub use lakesweep_backends as backends;
-pub use lakesweep_core::{Error, Result, catalog, clock, dating, patience, policy, progress, report, storage, workers};
-pub use lakesweep_engine::{context, erasure_request, state, sweep, table};
+pub use lakesweep_core::*;
+pub use lakesweep_engine::{Context, State, context, erasure_request, state, sweep, table};
 pub use lakesweep_jobs::{archive, discover, erasure, oversight, repair, stage, undo};
 pub use lakesweep_people as people;

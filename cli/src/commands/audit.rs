@@ -3,16 +3,14 @@
 use std::path::Path;
 
 use jiff::civil::Date;
-use lakesweep_shared::clock::Deadline;
 use lakesweep_shared::discover::Selection;
 use lakesweep_shared::oversight::audit::{self, Audit, Holding, LateErasure, Oldest, Standing, TableAudit};
 use lakesweep_shared::oversight::{History, html};
 use lakesweep_shared::policy::Age;
 use lakesweep_shared::report::RunReport;
-use lakesweep_shared::state::State;
 use lakesweep_shared::steps::local;
 use lakesweep_shared::table::holdings::Pin;
-use lakesweep_shared::{Error, Result};
+use lakesweep_shared::{Deadline, Error, Result, State};
 use serde_json::json;
 
 use crate::args::Scope;

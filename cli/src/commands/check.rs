@@ -1,7 +1,6 @@
 //! `lakesweep check`.
 
-use lakesweep_shared::Result;
-use lakesweep_shared::report::count;
+use lakesweep_shared::{Result, count};
 use serde_json::json;
 
 use crate::args::Check;

@@ -1,10 +1,10 @@
 //! `lakesweep doctor`.
 
-use lakesweep_shared::Result;
 use lakesweep_shared::discover::Selection;
 use lakesweep_shared::oversight::doctor::{self, Check, Diagnosis, Finding};
-use lakesweep_shared::report::{LeftoverReport, count};
+use lakesweep_shared::report::LeftoverReport;
 use lakesweep_shared::steps::local;
+use lakesweep_shared::{Result, count};
 use serde_json::json;
 
 use crate::args::Scope;

@@ -1,16 +1,14 @@
 //! `lakesweep erase`.
 
-use lakesweep_shared::context::Context;
 use lakesweep_shared::discover::Selection;
 use lakesweep_shared::erasure::{Census, Mode, name_lines, page_key};
 use lakesweep_shared::erasure_request::{Summary, certificate_key, request_ids};
 use lakesweep_shared::people::{NearMatches, read_identifiers};
 use lakesweep_shared::policy::{DAY_MS, OlderThan, Pattern};
-use lakesweep_shared::report::{ErasureState, TableReport, count};
-use lakesweep_shared::state::State;
+use lakesweep_shared::report::ErasureState;
 use lakesweep_shared::steps::erase::{self, Asked, Outcome, Prepared};
 use lakesweep_shared::steps::local;
-use lakesweep_shared::{Error, Result};
+use lakesweep_shared::{Context, Error, Result, State, TableReport, count};
 use serde_json::json;
 
 use super::sweep::confirm;

@@ -6,11 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lakesweep_shared::backends::Catalogs;
-use lakesweep_shared::catalog::{Catalog, Inventory, Kind};
+use lakesweep_shared::catalog::{Catalog, Inventory};
 use lakesweep_shared::policy::{CatalogChoice, Pattern};
-use lakesweep_shared::report::count;
-use lakesweep_shared::storage::Location;
-use lakesweep_shared::{Error, Result};
+use lakesweep_shared::{Error, Kind, Location, Result, count};
 use serde_json::json;
 
 use crate::args::Init;

@@ -19,10 +19,8 @@ use std::sync::Arc;
 
 use lakesweep_shared::backends::AnyStorage;
 use lakesweep_shared::policy::Policy;
-use lakesweep_shared::state::State;
 use lakesweep_shared::steps::local::load_policy;
-use lakesweep_shared::storage::{Location, Storage};
-use lakesweep_shared::{Error, Result};
+use lakesweep_shared::{Error, Location, Result, State, Storage};
 
 use crate::args::Place;
 

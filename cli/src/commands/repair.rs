@@ -1,11 +1,10 @@
 //! `lakesweep repair`.
 
-use lakesweep_shared::context::Context;
 use lakesweep_shared::discover::Selection;
 use lakesweep_shared::policy::Pattern;
 use lakesweep_shared::report::Status;
 use lakesweep_shared::steps::local;
-use lakesweep_shared::{Result, repair};
+use lakesweep_shared::{Context, Result, repair};
 
 use super::sweep::confirm;
 use crate::args::PolicyFile;

@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use lakesweep_shared::archive::restore::{Request, Restore};
-use lakesweep_shared::catalog::Table;
-use lakesweep_shared::context::Context;
 use lakesweep_shared::discover::find_one;
 use lakesweep_shared::policy::Moment;
-use lakesweep_shared::report::{Status, TableReport, count, dollars, size};
+use lakesweep_shared::report::{Status, dollars, size};
 use lakesweep_shared::steps::local;
 use lakesweep_shared::storage::Thaw;
-use lakesweep_shared::{Error, Result};
+use lakesweep_shared::{Context, Error, Result, Table, TableReport, count};
 use serde_json::json;
 
 use super::sweep::confirm;

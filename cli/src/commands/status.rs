@@ -1,9 +1,8 @@
 //! `lakesweep status`.
 
 use lakesweep_shared::report::{RunReport, size};
-use lakesweep_shared::state::State;
 use lakesweep_shared::sweep::journal::{Line, outcome_files, read_lines};
-use lakesweep_shared::{Error, Result};
+use lakesweep_shared::{Error, Result, State};
 use serde_json::{Value, json};
 
 use crate::args::Status;

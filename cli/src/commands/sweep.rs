@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use lakesweep_shared::context::Context;
 use lakesweep_shared::discover::Selection;
 use lakesweep_shared::erasure_request::attach;
 use lakesweep_shared::policy::Engine;
-use lakesweep_shared::report::{RunReport, Status, TableReport};
-use lakesweep_shared::state::{Format, State, versioned};
+use lakesweep_shared::report::{RunReport, Status};
+use lakesweep_shared::state::{Format, versioned};
 use lakesweep_shared::steps::local::{self, Options};
 use lakesweep_shared::sweep::review::{self, Review};
-use lakesweep_shared::{Error, Result};
+use lakesweep_shared::{Context, Error, Result, State, TableReport};
 
 use crate::args::{Apply, Plan};
 use crate::output::Answer;

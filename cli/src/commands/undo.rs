@@ -1,9 +1,8 @@
 //! `lakesweep undo`.
 
-use lakesweep_shared::context::Context;
 use lakesweep_shared::discover::Selection;
 use lakesweep_shared::steps::local;
-use lakesweep_shared::{Result, undo};
+use lakesweep_shared::{Context, Result, undo};
 
 use super::sweep::confirm;
 use crate::args::Scope;

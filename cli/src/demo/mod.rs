@@ -6,12 +6,11 @@ mod table_contract;
 
 use std::path::{Path, PathBuf};
 
-use lakesweep_shared::context::Context;
 use lakesweep_shared::discover::Selection;
 use lakesweep_shared::policy::Policy;
-use lakesweep_shared::report::{RunReport, Tally, count, size};
+use lakesweep_shared::report::{RunReport, size};
 use lakesweep_shared::steps::local::{self, Options};
-use lakesweep_shared::{Error, Result, clock, repair};
+use lakesweep_shared::{Context, Error, Result, Tally, clock, count, repair};
 use serde_json::json;
 
 use crate::args::DEFAULT_POLICY;

@@ -4,15 +4,14 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use lakesweep_shared::catalog::{Kind, Table};
-use lakesweep_shared::clock::{self, Deadline};
-use lakesweep_shared::context::Context;
-use lakesweep_shared::dating::{Basis, Cutoff, Dated, Question};
+use lakesweep_shared::dating::{Basis, Cutoff};
 use lakesweep_shared::discover::{Selection, inventory, neighbours};
 use lakesweep_shared::repair::find_damage;
-use lakesweep_shared::report::{Harm, TableReport};
+use lakesweep_shared::report::Harm;
 use lakesweep_shared::steps::local;
 use lakesweep_shared::table::TableFormat;
+use lakesweep_shared::table::text_dates::Aging;
+use lakesweep_shared::{Context, Dated, Deadline, Kind, Question, Table, TableReport, clock};
 use tempfile::TempDir;
 
 use super::lake;
@@ -64,7 +63,8 @@ impl Case {
 
     async fn drop_aged(&self, ctx: &Context) {
         let report = &mut TableReport::default();
-        let _ = self.format.drop_aged(ctx, &self.table, &self.question, None, report, Deadline::NEVER).await.unwrap();
+        let age = Aging { question: &self.question, text_dates: None, deadline: Deadline::NEVER };
+        let _ = self.format.drop_aged(ctx, &self.table, age, report).await.unwrap();
     }
 }
 

@@ -1,6 +1,7 @@
 //! What archiving does to one table, and the money.
 
-use lakesweep_shared::report::{ArchiveReport, Tally, count, dollars, size};
+use lakesweep_shared::report::{ArchiveReport, dollars, size};
+use lakesweep_shared::{Tally, count};
 
 pub fn files(tally: Tally) -> String {
     format!("{} ({})", count(tally.files, "file"), size(tally.bytes))

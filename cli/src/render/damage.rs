@@ -1,6 +1,7 @@
 //! A table's damage and its repair, and the folders that dropped tables have left.
 
-use lakesweep_shared::report::{Damage, Harm, LeftoverReport, Remedy, RepairReport, Tally, count, dollars};
+use lakesweep_shared::report::{Damage, Harm, LeftoverReport, Remedy, RepairReport, dollars};
+use lakesweep_shared::{Tally, count};
 
 use super::files;
 

@@ -1,6 +1,7 @@
 //! A plan or a finished run: one line a table, then what goes, what stays, and why.
 
-use lakesweep_shared::report::{Reason, RunReport, Status, TableReport, Tally, count, dollars, grouped, size};
+use lakesweep_shared::report::{Reason, RunReport, Status, dollars, grouped, size};
+use lakesweep_shared::{TableReport, Tally, count};
 
 use super::{columns, files, heading, printable};
 

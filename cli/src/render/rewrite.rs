@@ -1,6 +1,7 @@
 //! What rewrites, erasure and undo did to one table.
 
-use lakesweep_shared::report::{Stock, TableReport, Tally, count};
+use lakesweep_shared::report::Stock;
+use lakesweep_shared::{TableReport, Tally, count};
 
 use super::files;
 

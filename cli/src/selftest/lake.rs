@@ -4,12 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lakesweep_shared::catalog::{Entry, PartitionDefinition};
-use lakesweep_shared::context::Context;
 use lakesweep_shared::policy::Server;
 use lakesweep_shared::selftest::{Check, Job, Scratch, catalog_contract, objects_under, remove_all};
 use lakesweep_shared::steps::local;
-use lakesweep_shared::storage::{Location, Storage};
-use lakesweep_shared::{Error, Result, clock};
+use lakesweep_shared::{Context, Error, Location, Result, Storage, clock};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

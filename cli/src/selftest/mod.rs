@@ -7,10 +7,8 @@ mod trial;
 use std::collections::BTreeSet;
 
 use lakesweep_shared::policy::{CatalogChoice, Server};
-use lakesweep_shared::report::count;
 use lakesweep_shared::selftest::{Check, Job, Scratch, Verdict, contract};
-use lakesweep_shared::storage::Location;
-use lakesweep_shared::{Error, Result, clock};
+use lakesweep_shared::{Error, Location, Result, clock, count};
 use serde_json::json;
 
 use self::lake::Lake;

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use jiff::Timestamp;
+use lakesweep_shared::Location;
 use lakesweep_shared::selftest::{Job, KEPT_DAYS};
-use lakesweep_shared::storage::Location;
 
 use crate::sample::iceberg_table::IcebergTable;
 use crate::sample::rows::{self, Day};

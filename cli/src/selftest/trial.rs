@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use lakesweep_shared::context::Context;
 use lakesweep_shared::discover::find_one;
 use lakesweep_shared::erasure_request::{cancel, certificate_key};
 use lakesweep_shared::people::read_identifiers;
@@ -13,8 +12,7 @@ use lakesweep_shared::steps::erase::{self, Asked};
 use lakesweep_shared::steps::execution::Execution;
 use lakesweep_shared::steps::input::Input;
 use lakesweep_shared::steps::local::{self, Options};
-use lakesweep_shared::storage::Location;
-use lakesweep_shared::{Error, Result, undo};
+use lakesweep_shared::{Context, Error, Location, Result, undo};
 
 use super::lake::Lake;
 use super::tables::files_after;

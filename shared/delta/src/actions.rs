@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Location, Result};
 use lakesweep_rows::Mask;
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;

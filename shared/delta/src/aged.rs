@@ -2,18 +2,15 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::Deadline;
-use lakesweep_core::dating::Question;
-use lakesweep_core::report::{Kept, TableReport, Tally};
-use lakesweep_engine::context::Context;
+use lakesweep_core::report::Kept;
+use lakesweep_core::{Question, Result, Table, TableReport, Tally};
 use lakesweep_engine::race::{Attempt, until_settled};
 use lakesweep_engine::sweep::drops::Dropped;
-use lakesweep_engine::sweep::guard::{self, Approved};
+use lakesweep_engine::sweep::guard;
 use lakesweep_engine::sweep::review::Act;
 use lakesweep_engine::table::VersionedTable;
-use lakesweep_engine::table::text_dates::{Dropping, TextDates};
+use lakesweep_engine::table::text_dates::{Aging, Dropping, TextDates};
+use lakesweep_engine::{Approved, Context};
 use serde_json::json;
 
 use crate::actions::{Add, Identity};
@@ -90,14 +87,8 @@ fn tally(files: &[Add]) -> Tally {
     Tally { files: files.len() as u64, bytes }
 }
 
-pub async fn drop_aged(
-    ctx: &Context,
-    target: &Table,
-    question: &Question,
-    text_dates: Option<&TextDates>,
-    report: &mut TableReport,
-    deadline: Deadline,
-) -> Result<Dropping> {
+pub async fn drop_aged(ctx: &Context, target: &Table, age: Aging<'_>, report: &mut TableReport) -> Result<Dropping> {
+    let Aging { question, text_dates, deadline } = age;
     until_settled(PLANS, "the aged files that they changed stay", async |_| {
         let mut table = DeltaTable::open(ctx, target).await?;
         let review = |bytes, of_bytes| guard::review_drop(ctx, target, &table.root, question.cutoff, bytes, of_bytes);

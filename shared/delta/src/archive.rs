@@ -4,12 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use lakesweep_core::dating::{Dated, Question};
 use lakesweep_core::policy::Age;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
-use lakesweep_engine::sweep::guard::Approved;
+use lakesweep_core::{Dated, Error, Question, Result};
 use lakesweep_engine::table::{Archivable, Archival, SqlType};
+use lakesweep_engine::{Approved, Context};
 use serde_json::json;
 
 use crate::actions::{Add, File};

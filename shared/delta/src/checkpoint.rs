@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::{Array, StructArray};
 use futures::TryStreamExt;
-use lakesweep_core::storage::{Location, Storage};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Location, Result, Storage};
 use lakesweep_rows::{Cell, ParquetFile};
 use parquet::arrow::ProjectionMask;
 use serde::de::DeserializeOwned;

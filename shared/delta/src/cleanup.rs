@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use lakesweep_core::policy::DAY_MS;
 use lakesweep_core::storage::file_name;
 use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_engine::Context;
 
 use crate::actions::File;
 use crate::log::{Checkpoint, LOG};

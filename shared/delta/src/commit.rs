@@ -3,12 +3,11 @@
 use bytes::Bytes;
 use futures::TryStreamExt;
 use lakesweep_core::clock::{self, new_id};
-use lakesweep_core::storage::{Location, Protection};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::storage::Protection;
+use lakesweep_core::{Error, Location, Result};
 use lakesweep_engine::race::{self, until_settled};
 use lakesweep_engine::sweep::drops::{LABEL, Origin, RUN};
-use lakesweep_engine::sweep::guard::Approved;
+use lakesweep_engine::{Approved, Context};
 use serde_json::{Value, json};
 
 use crate::actions::{Add, Commit, File, Vector};

@@ -1,7 +1,7 @@
 //! What an `add` proves about the dates of its file's rows.
 
-use lakesweep_core::dating::{Bound, Column, ColumnType, Dated, Question, Reader};
-use lakesweep_core::refusal::Refusal;
+use lakesweep_core::dating::{Bound, Column, ColumnType, Reader};
+use lakesweep_core::{Dated, Question, Refusal};
 use lakesweep_rows::{column_type, field_path};
 use serde_json::Value;
 

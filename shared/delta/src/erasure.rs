@@ -3,13 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
-use lakesweep_core::catalog::Table;
 use lakesweep_core::policy::{DAY_MS, Snapshots};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Result, Table};
 use lakesweep_engine::keys::is_hidden_in_any;
-use lakesweep_engine::sweep::guard::Approved;
 use lakesweep_engine::table::{Due, Erasable, Seal, Sealed, VersionedTable};
+use lakesweep_engine::{Approved, Context};
 use lakesweep_people::columns::{Column, KeyType};
 use lakesweep_people::{Lookout, Subject, Value, Verdict};
 use serde_json::json;

@@ -1,6 +1,6 @@
 //! The one gate for Delta table features.
 
-use lakesweep_core::refusal::Refusal;
+use lakesweep_core::Refusal;
 
 use crate::actions::{Metadata, Protocol};
 

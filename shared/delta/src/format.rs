@@ -2,20 +2,15 @@
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use lakesweep_core::Result;
-use lakesweep_core::catalog::{Kind, Table};
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_core::dating::{Basis, Question};
-use lakesweep_core::policy::{Snapshots, Terms};
-use lakesweep_core::report::TableReport;
-use lakesweep_core::storage::{Location, Storage};
-use lakesweep_engine::context::Context;
+use lakesweep_core::dating::Basis;
+use lakesweep_core::policy::Snapshots;
+use lakesweep_core::{Kind, Location, Result, Step, Storage, Table, TableReport, Terms};
 use lakesweep_engine::repair::{Examination, Repairable};
-use lakesweep_engine::runner::Runner;
 use lakesweep_engine::sweep::sharing::{Reading, Visit};
 use lakesweep_engine::table::holdings::Holdings;
-use lakesweep_engine::table::text_dates::{Dropping, TextDates};
+use lakesweep_engine::table::text_dates::{Aging, Dropping};
 use lakesweep_engine::table::{Rewritable, TableFormat, VersionedTable};
+use lakesweep_engine::{Context, Runner};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -51,12 +46,10 @@ impl TableFormat for Delta {
         &self,
         ctx: &Context,
         table: &Table,
-        question: &Question,
-        text_dates: Option<&TextDates>,
+        age: Aging<'_>,
         report: &mut TableReport,
-        deadline: Deadline,
     ) -> Result<Dropping> {
-        drop_aged(ctx, table, question, text_dates, report, deadline).await
+        drop_aged(ctx, table, age, report).await
     }
 
     async fn holdings(&self, ctx: &Context, table: &Table, terms: &Terms, basis: Option<&Basis>) -> Result<Holdings> {

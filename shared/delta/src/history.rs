@@ -6,12 +6,10 @@
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use jiff::Timestamp;
-use lakesweep_core::clock::{Deadline, Step};
 use lakesweep_core::policy::Snapshots;
-use lakesweep_core::report::{Reason, TableReport};
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::report::Reason;
+use lakesweep_core::{Deadline, Error, Location, Result, Step, TableReport};
+use lakesweep_engine::Context;
 use lakesweep_engine::keys::{is_hidden_unless, is_table_metadata};
 use lakesweep_engine::sweep::history::{History, Stray};
 use lakesweep_engine::sweep::journal::Intent;

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 
 use futures::TryStreamExt;
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
 use lakesweep_core::dating::Basis;
-use lakesweep_core::policy::{Snapshots, Terms};
-use lakesweep_engine::context::Context;
+use lakesweep_core::policy::Snapshots;
+use lakesweep_core::{Result, Table, Terms};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::record::Record;
 use lakesweep_engine::table::VersionedTable;
 use lakesweep_engine::table::calendar::{Calendar, first_hour, instant};

@@ -2,7 +2,7 @@
 
 use futures::TryStreamExt;
 use lakesweep_core::Result;
-use lakesweep_engine::context::Context;
+use lakesweep_engine::Context;
 
 use crate::actions::{Action, Add, File, Identity, Vector, identity, resolve};
 use crate::dates::Dates;

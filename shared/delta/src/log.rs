@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use lakesweep_core::clock::Deadline;
-use lakesweep_core::storage::{Location, Part, Storage, file_name};
+use lakesweep_core::storage::{Part, file_name};
 use lakesweep_core::workers::decode;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Deadline, Error, Location, Result, Storage};
 use serde::{Deserialize, Serialize};
 
 use crate::actions::{Commit, Detail};
@@ -52,7 +51,8 @@ impl Log {
     pub async fn list(storage: &dyn Storage, root: &Location, after: Option<i64>) -> Result<Self> {
         let (mut log, mut unfinished) = (Self::default(), BTreeMap::<_, Vec<_>>::new());
         let start = after.map(|version| format!("{LOG}/{:020}", version + 1));
-        let mut objects = storage.objects(root, Part { after: start, ..Part::directly_in(&format!("{LOG}/")) });
+        let part = Part { after: start, ..Part::directly_in(&format!("{LOG}/")) };
+        let mut objects = storage.objects(root, part);
         while let Some(object) = objects.try_next().await? {
             let name: Vec<_> = file_name(&object.key).split('.').collect();
             let version = Some(name[0])

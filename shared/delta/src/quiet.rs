@@ -1,9 +1,8 @@
 //! What a finished vacuum remembers, so that the next can tell with one listing that nothing has come due.
 
-use lakesweep_core::Result;
 use lakesweep_core::policy::Snapshots;
-use lakesweep_core::storage::Location;
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Location, Result};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::record::Record;
 use serde::{Deserialize, Serialize};
 

@@ -1,11 +1,9 @@
 //! Every file that a Delta table's history needs, for the sake of the tables in whose locations they may lie.
 
 use futures::TryStreamExt;
-use lakesweep_core::catalog::Table;
 use lakesweep_core::policy::Snapshots;
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Location, Result, Table};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::sharing::{Reading, Visit};
 
 use crate::actions::File;

@@ -4,9 +4,8 @@ use std::collections::{HashMap, VecDeque};
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use lakesweep_core::Result;
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Deadline, Result, Step};
+use lakesweep_engine::Context;
 use serde::{Deserialize, Serialize};
 
 use crate::actions::{Action, Commit, Detail, File, Identity, identity, resolve};

@@ -1,14 +1,10 @@
 //! Opens a Delta table for a sweep, unless it has been quiet since the last.
 
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::Step;
-use lakesweep_core::report::TableReport;
-use lakesweep_engine::context::Context;
-use lakesweep_engine::runner::Runner;
+use lakesweep_core::{Result, Step, Table, TableReport};
 use lakesweep_engine::sweep::guard::{self, Proposal};
 use lakesweep_engine::sweep::reclaim::{Orders, Reclaim};
 use lakesweep_engine::sweep::record::Record;
+use lakesweep_engine::{Context, Runner};
 
 use crate::history::DeltaHistory;
 use crate::quiet::is_quiet;

@@ -3,11 +3,8 @@
 use std::collections::HashMap;
 
 use futures::TryStreamExt;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::storage::{Location, Storage};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Location, Refusal, Result, Storage, Table};
+use lakesweep_engine::Context;
 use lakesweep_engine::table::VersionedTable;
 use serde::{Deserialize, Serialize};
 

@@ -1,8 +1,8 @@
 //! How much of a Delta table's history stays: the longer of what the policy and the table's owner ask for.
 
+use lakesweep_core::Refusal;
 use lakesweep_core::policy::{Age, DAY_MS, Snapshots};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_engine::context::Context;
+use lakesweep_engine::Context;
 
 use crate::actions::Metadata;
 

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use lakesweep_core::catalog::{Catalog, Table};
+use lakesweep_core::catalog::Catalog;
 use lakesweep_core::policy::Policy;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::storage::Storage;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Refusal, Result, Storage, Table};
 
+use crate::State;
 use crate::erasure_request::Request;
-use crate::state::{State, digest};
+use crate::state::digest;
 use crate::sweep::lease::Leases;
 use crate::sweep::overlap::Neighbours;
 use crate::sweep::review::Review;

@@ -6,17 +6,16 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use lakesweep_core::catalog::Table;
 use lakesweep_core::storage::remove_any_drafts;
-use lakesweep_core::{Error, Result, clock};
+use lakesweep_core::{Error, Result, Table, clock};
 use lakesweep_people::columns::Binding;
 use lakesweep_people::{Identifier, NearMatches, People};
 use serde::{Deserialize, Serialize};
 
-use crate::context::Context;
-use crate::state::{State, check_id, run_id};
+use crate::state::{check_id, run_id};
 use crate::sweep::apply::destroy_record;
 use crate::veil::Veil;
+use crate::{Context, State};
 
 const OPEN: &str = "erasures/open";
 

@@ -12,3 +12,9 @@ pub mod sweep;
 pub mod table;
 pub mod tasks;
 pub mod veil;
+
+// The names that most files need.
+pub use self::context::Context;
+pub use self::runner::Runner;
+pub use self::state::State;
+pub use self::sweep::guard::Approved;

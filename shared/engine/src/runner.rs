@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{Deadline, Step};
+use lakesweep_core::{Deadline, Result, Step, Table};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::context::Context;
-use crate::state::{State, digest};
+use crate::state::digest;
+use crate::{Context, State};
 
 /// The places that one job has saved and not yet finished with, by their key, each with a digest of its premise.
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use lakesweep_core::report::RunReport;
-use lakesweep_core::storage::{Location, Protection, Storage, remove_drafts};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::storage::{Protection, remove_drafts};
+use lakesweep_core::{Error, Location, Result, Storage};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;

@@ -7,14 +7,13 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use lakesweep_core::catalog::Table;
 use lakesweep_core::report::Cost;
-use lakesweep_core::{Error, Result, clock};
+use lakesweep_core::{Error, Result, Table, clock};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::context::Context;
+use crate::Context;
 use crate::state::check_id;
 
 /// A file counts for at least this, since its requests take time however small it is.

@@ -4,17 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::dating::{Dated, Question};
-use lakesweep_core::report::{Kept, TableReport, Tally, count};
-use lakesweep_engine::context::Context;
+use lakesweep_core::report::Kept;
+use lakesweep_core::{Dated, Result, Table, TableReport, Tally, count};
+use lakesweep_engine::Context;
 use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
 use lakesweep_engine::sweep::drops::Dropped;
 use lakesweep_engine::sweep::guard;
 use lakesweep_engine::sweep::review::Act;
 use lakesweep_engine::table::VersionedTable;
-use lakesweep_engine::table::text_dates::{Dropping, TextDates};
+use lakesweep_engine::table::text_dates::{Aging, Dropping, TextDates};
 
 use crate::avro::Datum;
 use crate::change::{Counts, Deletes, Edit, Entry, Listed, NewSnapshot, Totals};
@@ -116,14 +114,8 @@ impl Scans<'_> {
     }
 }
 
-pub async fn drop_aged(
-    ctx: &Context,
-    target: &Table,
-    question: &Question,
-    text_dates: Option<&TextDates>,
-    report: &mut TableReport,
-) -> Result<Dropping> {
-    let mut table = IcebergTable::open(ctx, target).await?;
+pub async fn drop_aged(ctx: &Context, target: &Table, age: Aging<'_>, report: &mut TableReport) -> Result<Dropping> {
+    let (mut table, Aging { question, text_dates, .. }) = (IcebergTable::open(ctx, target).await?, age);
     let (mut scans, mut snapshot, mut intent) =
         (Scans { text_dates, ..Scans::default() }, NewSnapshot::new("delete"), None);
     until_settled(COMMITS, "nothing was dropped", async |is_retry| {

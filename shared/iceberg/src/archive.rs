@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
-use lakesweep_core::Result;
-use lakesweep_core::dating::{Dated, Question};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Dated, Question, Result};
+use lakesweep_engine::Context;
 use lakesweep_engine::table::{Archivable, SqlType};
 
 use crate::avro::Datum;

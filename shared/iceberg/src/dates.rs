@@ -1,7 +1,7 @@
 //! What a manifest entry proves about the dates of its file's rows.
 
-use lakesweep_core::dating::{Bound, Clock, ColumnType, Dated, Period, Question, Reader, Unit};
-use lakesweep_core::refusal::Refusal;
+use lakesweep_core::dating::{Bound, Clock, ColumnType, Period, Reader, Unit};
+use lakesweep_core::{Dated, Question, Refusal};
 
 use crate::avro::{Datum, Name};
 use crate::manifest::{LOWER_BOUNDS, NULL_COUNTS, PARTITION, UPPER_BOUNDS, statistic};

@@ -7,12 +7,11 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
-use lakesweep_core::catalog::Table;
 use lakesweep_core::dating::Basis;
-use lakesweep_core::policy::{Engine, Terms};
+use lakesweep_core::policy::Engine;
 use lakesweep_core::report::SnapshotKept;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Result, Table, Terms};
+use lakesweep_engine::Context;
 use lakesweep_engine::table::calendar::{CENTURY, Calendar, first_hour, instant};
 use lakesweep_engine::table::holdings::{End, File, Holdings, KEEP_LAST, Keeper, NO_SNAPSHOTS, Pin, later};
 

@@ -7,9 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lakesweep_core::catalog::{Pointer, Protocol};
-use lakesweep_core::storage::locate;
-use lakesweep_core::{Error, Result, clock};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Result, clock, locate};
+use lakesweep_engine::Context;
 use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
 use lakesweep_engine::state::digest;
 use lakesweep_engine::sweep::journal::Intent;

@@ -8,7 +8,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use lakesweep_core::Result;
-use lakesweep_engine::context::Context;
+use lakesweep_engine::Context;
 use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
 use lakesweep_engine::sweep::journal::Intent;
 use serde_json::{Map, Value};

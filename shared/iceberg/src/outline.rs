@@ -1,10 +1,9 @@
 //! What manifests alone tell of the work that row retention and compaction have to do. No data file is read.
 
 use futures::{StreamExt, TryStreamExt};
-use lakesweep_core::Result;
-use lakesweep_core::dating::{Bound, ColumnType, Dated, Format, Question};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_engine::context::Context;
+use lakesweep_core::dating::{Bound, ColumnType, Format};
+use lakesweep_core::{Dated, Question, Refusal, Result};
+use lakesweep_engine::Context;
 
 use crate::dates::Dates;
 use crate::rewrite::{Data, Manifests};

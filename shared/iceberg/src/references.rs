@@ -3,12 +3,10 @@
 use std::collections::HashSet;
 
 use futures::{StreamExt, stream};
-use lakesweep_core::catalog::{Table, declared_locations, inflate};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::storage::locate;
+use lakesweep_core::catalog::{declared_locations, inflate};
 use lakesweep_core::workers::decode;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Refusal, Result, Table, locate};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::sharing::{Reading, Visit};
 use serde::{Deserialize, Serialize};
 

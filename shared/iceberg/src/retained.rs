@@ -1,8 +1,8 @@
 //! How much history a table keeps: the longer of what the policy and the table's owner ask for.
 
+use lakesweep_core::Refusal;
 use lakesweep_core::policy::{DAY_MS, Snapshots};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_engine::context::Context;
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::record::{Overwritten, Record};
 
 use crate::expiry::{self, Window};

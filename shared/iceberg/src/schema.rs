@@ -1,8 +1,7 @@
 //! A table's current columns.
 
 use lakesweep_core::dating::Column;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Refusal, Result};
 use lakesweep_rows::{column_type, field_path};
 use serde::Deserialize;
 use serde_json::Value;

@@ -1,12 +1,8 @@
 //! Opens an Iceberg table for a sweep, with the window of history that it keeps.
 
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::Step;
-use lakesweep_core::report::TableReport;
-use lakesweep_engine::context::Context;
-use lakesweep_engine::runner::Runner;
+use lakesweep_core::{Result, Step, Table, TableReport};
 use lakesweep_engine::sweep::reclaim::{Orders, Reclaim};
+use lakesweep_engine::{Context, Runner};
 
 use crate::expiry::Window;
 use crate::history::IcebergHistory;

@@ -4,11 +4,10 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use lakesweep_core::catalog::{DATA_PATHS, DELETE_ENABLED, Entry, METADATA_PATH, Pointer, Table, inflate};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::storage::{Location, Protection, locate};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::catalog::{DATA_PATHS, DELETE_ENABLED, Entry, METADATA_PATH, Pointer, inflate};
+use lakesweep_core::storage::Protection;
+use lakesweep_core::{Error, Location, Refusal, Result, Table, locate};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::record::Record;
 use lakesweep_engine::table::VersionedTable;
 use serde::Deserialize;

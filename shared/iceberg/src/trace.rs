@@ -6,11 +6,9 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
-use lakesweep_core::Result;
-use lakesweep_core::clock::{Deadline, Step};
 use lakesweep_core::report::Reason;
-use lakesweep_core::storage::Storage;
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Deadline, Result, Step, Storage};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::survey::Survey;
 use serde::{Deserialize, Serialize};
 

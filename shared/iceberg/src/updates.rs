@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use lakesweep_core::catalog::Swap;
 use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_engine::Context;
 use lakesweep_engine::race::{COMMITS, pauses, until_settled};
 use lakesweep_engine::sweep::journal::Intent;
 use serde_json::{Value, json};

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use lakesweep_core::storage::{Storage, locate};
 use lakesweep_core::workers::decode;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Result, Storage, locate};
+use lakesweep_engine::Context;
 use tokio::sync::Semaphore;
 
 use crate::avro::Datum;

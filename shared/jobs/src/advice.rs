@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use lakesweep_core::catalog::Table;
 use lakesweep_core::policy::{Pattern, Policy};
-use lakesweep_core::report::count;
+use lakesweep_core::{Table, count};
 
 fn unmatched<'a>(patterns: &'a [Pattern], tables: &'a [Table]) -> impl Iterator<Item = &'a Pattern> {
     patterns.iter().filter(|pattern| !tables.iter().any(|table| pattern.matches(&table.name)))

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use lakesweep_core::catalog::{Inventory, Kind, Table};
+use lakesweep_core::catalog::Inventory;
 use lakesweep_core::policy::{Pattern, Policy, Server};
-use lakesweep_core::report::{Ignored, RunReport, Status, TableReport};
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::report::{Ignored, RunReport, Status};
+use lakesweep_core::{Error, Kind, Location, Result, Table, TableReport};
+use lakesweep_engine::Context;
 use lakesweep_engine::erasure_request::Request;
 use lakesweep_engine::sweep::overlap::Neighbours;
 use lakesweep_engine::sweep::review::Review;

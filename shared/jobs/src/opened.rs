@@ -1,10 +1,8 @@
 //! A table of any kind, as it is now.
 
-use lakesweep_core::Result;
-use lakesweep_core::catalog::{HiveTable, Kind, Table};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::storage::Location;
-use lakesweep_engine::context::Context;
+use lakesweep_core::catalog::HiveTable;
+use lakesweep_core::{Kind, Location, Refusal, Result, Table};
+use lakesweep_engine::Context;
 use lakesweep_engine::table::VersionedTable;
 
 pub enum Opened {

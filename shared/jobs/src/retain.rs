@@ -1,15 +1,10 @@
 //! The `retention` section: takes aged data out of one table or folder.
 
-use lakesweep_core::Result;
-use lakesweep_core::catalog::{Kind, Table};
-use lakesweep_core::clock::Step;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::report::TableReport;
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Kind, Refusal, Result, Step, Table, TableReport};
 use lakesweep_engine::folder::{Folder, HivePartitions, projected_layout};
-use lakesweep_engine::runner::Runner;
 use lakesweep_engine::sweep::purge::Purge;
-use lakesweep_engine::table::text_dates::{Dropping, TextDates};
+use lakesweep_engine::table::text_dates::{Aging, Dropping, TextDates};
+use lakesweep_engine::{Context, Runner};
 
 pub async fn run(ctx: &Context, table: &Table, report: &mut TableReport, runner: Runner<'_>) -> Result<Step> {
     if let Some(sighting) = &table.leftover {
@@ -25,12 +20,13 @@ pub async fn run(ctx: &Context, table: &Table, report: &mut TableReport, runner:
                 .into())
         }
         Kind::Iceberg | Kind::Delta => {
-            let format = ctx.formats.of(table.kind)?;
-            let mut dropping = format.drop_aged(ctx, table, question, None, report, runner.deadline).await?;
+            let (format, age) =
+                (ctx.formats.of(table.kind)?, Aging { question, text_dates: None, deadline: runner.deadline });
+            let mut dropping = format.drop_aged(ctx, table, age, report).await?;
             if dropping == Dropping::NeedsTextDates
                 && let Step::Done(dates) = TextDates::read(ctx, table, question, report, runner).await?
             {
-                dropping = format.drop_aged(ctx, table, question, Some(&dates), report, runner.deadline).await?;
+                dropping = format.drop_aged(ctx, table, Aging { text_dates: Some(&dates), ..age }, report).await?;
             }
             Ok(if dropping == Dropping::Done { Step::Done(()) } else { Step::Continue })
         }

@@ -1,10 +1,9 @@
 //! The beginning and the end of every run in this process.
 
 use jiff::Timestamp;
-use lakesweep_core::Result;
-use lakesweep_core::clock::Deadline;
 use lakesweep_core::report::{Cost, RunReport};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Deadline, Result};
+use lakesweep_engine::Context;
 use lakesweep_engine::state::{encode, report_key, run_key};
 
 use crate::{erasure, oversight};

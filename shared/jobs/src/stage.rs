@@ -1,7 +1,7 @@
 //! The stages that a table goes through.
 
-use lakesweep_core::catalog::{Kind, Table};
-use lakesweep_core::policy::{Engine, Terms};
+use lakesweep_core::policy::Engine;
+use lakesweep_core::{Kind, Table, Terms};
 use serde::{Deserialize, Serialize};
 
 /// In the order in which they run. Retention follows expiry, so that what it drops outlives the run, as the plan said.

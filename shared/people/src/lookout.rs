@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use lakesweep_core::storage::Location;
+use lakesweep_core::Location;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::columns::Column;

@@ -10,8 +10,7 @@ use arrow_array::types::{
 use arrow_array::{Array, ArrayRef, make_array};
 use arrow_buffer::NullBuffer;
 use arrow_schema::DataType;
-use lakesweep_core::Result;
-use lakesweep_core::refusal::Refusal;
+use lakesweep_core::{Refusal, Result};
 
 use crate::failed;
 

@@ -9,8 +9,7 @@ use arrow_array::{
 };
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{DataType, Field};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Refusal, Result};
 
 use crate::PartitionValue;
 use crate::cells::{from_big_endian, relabel};

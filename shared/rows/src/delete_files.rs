@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::{BinaryArray, Int64Array};
-use lakesweep_core::storage::{Protection, Storage, locate};
-use lakesweep_core::{Result, clock};
+use lakesweep_core::storage::Protection;
+use lakesweep_core::{Result, Storage, clock, locate};
 use roaring::RoaringTreemap;
 use serde_json::json;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_schema::Field;
-use lakesweep_core::dating::Dated;
+use lakesweep_core::Dated;
 
 use crate::trail::Trail;
 use crate::{Layout, Leaf, Masks, Touched, field_id};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
-use lakesweep_core::Result;
-use lakesweep_core::dating::{Bound, Dated, Reader};
+use lakesweep_core::dating::{Bound, Reader};
+use lakesweep_core::{Dated, Result};
 
 use crate::{Cells, Scalar};
 

@@ -8,8 +8,8 @@ use arrow_array::types::UInt64Type;
 use arrow_array::{BinaryArray, UInt64Array};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field, FieldRef};
-use lakesweep_core::Result;
-use lakesweep_core::storage::{Protection, Storage};
+use lakesweep_core::storage::Protection;
+use lakesweep_core::{Result, Storage};
 use serde::{Deserialize, Serialize};
 
 use crate::budget::MB;

@@ -7,9 +7,7 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use arrow_schema::{DataType, Fields};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::storage::{Storage, locate};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Refusal, Result, Storage, locate};
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 

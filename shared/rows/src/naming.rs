@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use arrow_schema::{DataType, Field, Fields};
-use lakesweep_core::refusal::Refusal;
+use lakesweep_core::Refusal;
 
 use crate::conform::is_promotion;
 use crate::shape::{ALIASES, Shape, field_id};

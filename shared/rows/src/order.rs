@@ -7,10 +7,9 @@ use arrow_array::{ArrayRef, BinaryArray, Decimal128Array, Float64Array};
 use arrow_row::{RowConverter, SortField};
 use arrow_schema::{DataType, SortOptions, TimeUnit};
 use jiff::civil::Date;
-use lakesweep_core::Result;
 use lakesweep_core::policy::Compact;
-use lakesweep_core::refusal::Refusal;
 use lakesweep_core::storage::file_name;
+use lakesweep_core::{Refusal, Result};
 
 use crate::{Cells, Scalar, Shape, failed};
 

@@ -9,9 +9,7 @@ use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, NullArray, RecordBatch, StringArray};
 use arrow_schema::{FieldRef, Fields};
 use futures::TryStreamExt;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::storage::{Storage, locate};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Refusal, Result, Storage, locate};
 use parquet::arrow::ProjectionMask;
 use parquet::basic::Type;
 

@@ -1,8 +1,8 @@
 //! What Iceberg's and Delta's schemas have in common.
 
 use arrow_schema::{DataType, TimeUnit};
+use lakesweep_core::Refusal;
 use lakesweep_core::dating::{Clock, ColumnType, Unit};
-use lakesweep_core::refusal::Refusal;
 use serde_json::Value;
 
 /// The columns that lead to the one with this name. An exact name beats one that differs in case, and a name with a dot

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Fields};
-use lakesweep_core::refusal::Refusal;
+use lakesweep_core::Refusal;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use crate::Encoding;

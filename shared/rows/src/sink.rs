@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use arrow_schema::Fields;
 use lakesweep_core::progress::{self, Work};
-use lakesweep_core::storage::{NewFile, Protection, Storage, locate};
-use lakesweep_core::{Result, clock};
+use lakesweep_core::storage::{NewFile, Protection};
+use lakesweep_core::{Result, Storage, clock, locate};
 use parquet::basic::Type as Physical;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 

@@ -6,8 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lakesweep_core::storage::locate;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Result, locate};
 use parquet::basic::{Compression, Type};
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::column::writer::ColumnCloseResult;

@@ -5,10 +5,8 @@ mod rewrite;
 mod statement;
 mod vacuum;
 
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Refusal, Result, Table};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::guard;
 use lakesweep_iceberg::IcebergTable;
 

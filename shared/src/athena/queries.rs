@@ -1,9 +1,8 @@
 //! Sends one table's statements, one at a time, and says how each has ended.
 
 use lakesweep_backends::{Athena, QueryState};
-use lakesweep_core::catalog::Table;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Result, Table};
+use lakesweep_engine::Context;
 use lakesweep_engine::state::digest;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +12,6 @@ use super::Turn;
 const STUMBLES: u32 = 4;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Queries {
     pub running: Option<String>,
     /// How many have ended. It tells a statement that is meant to run again from one that is only sent again.

@@ -3,14 +3,12 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use futures::TryStreamExt;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::dating::Question;
-use lakesweep_core::policy::{Class, Terms};
-use lakesweep_core::report::{RewriteReport, TableReport, count};
-use lakesweep_core::storage::{Location, Part};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
-use lakesweep_engine::sweep::guard::{self, Approved, Proposal};
+use lakesweep_core::policy::Class;
+use lakesweep_core::report::RewriteReport;
+use lakesweep_core::storage::Part;
+use lakesweep_core::{Error, Location, Question, Result, Table, TableReport, Terms, count};
+use lakesweep_engine::sweep::guard::{self, Proposal};
+use lakesweep_engine::{Approved, Context};
 use lakesweep_iceberg::{IcebergTable, Outline};
 use serde::{Deserialize, Serialize};
 

@@ -3,8 +3,8 @@
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{Span, Timestamp};
+use lakesweep_core::Refusal;
 use lakesweep_core::dating::{Clock, ColumnType};
-use lakesweep_core::refusal::Refusal;
 use lakesweep_iceberg::{Dating, Grain, VACUUM_AGE, VACUUM_KEEP};
 
 pub const DELETE_THRESHOLD: &str = "optimize_rewrite_delete_file_threshold";

@@ -1,17 +1,13 @@
 //! One table's way through Athena: foresee what will go, set the properties, `VACUUM` in rounds, verify.
 
 use jiff::Timestamp;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{self, Step};
-use lakesweep_core::policy::{Age, Terms, check_vacuum};
-use lakesweep_core::report::TableReport;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
-use lakesweep_engine::runner::Runner;
+use lakesweep_core::policy::{Age, check_vacuum};
+use lakesweep_core::{Error, Result, Step, Table, TableReport, Terms, clock};
 use lakesweep_engine::sweep::guard::{self, Proposal};
 use lakesweep_engine::sweep::reclaim::{Mode, Orders, Reclaim};
 use lakesweep_engine::sweep::record::Record;
 use lakesweep_engine::table::VersionedTable;
+use lakesweep_engine::{Context, Runner};
 use lakesweep_iceberg::{IcebergHistory, IcebergTable, Owner, VACUUM_AGE, VACUUM_KEEP, Window};
 use serde::{Deserialize, Serialize};
 

@@ -1,8 +1,7 @@
 //! What every [`Catalog`] must do. The tests hold each kind to it, and the self-test a user's own catalog.
 
-use lakesweep_core::catalog::{Catalog, Entry, Kind, Pointer, Protocol, Swap};
-use lakesweep_core::storage::{Storage, locate};
-use lakesweep_core::{Error, Result, clock};
+use lakesweep_core::catalog::{Catalog, Entry, Pointer, Protocol, Swap};
+use lakesweep_core::{Error, Kind, Result, Storage, clock, locate};
 use serde_json::json;
 
 use super::contract::require;

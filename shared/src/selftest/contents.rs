@@ -3,10 +3,9 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use futures::TryStreamExt;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::storage::{DELETE_BATCH, Location, Object, Part, Storage, Target, locate};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::storage::{DELETE_BATCH, Object, Part, Target};
+use lakesweep_core::{Error, Location, Result, Storage, Table, locate};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::apply::first_failure;
 use lakesweep_rows::ParquetFile;
 

@@ -5,8 +5,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lakesweep_core::storage::{Location, NewFile, Protection, Removal, Storage, Tags, Target};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::storage::{NewFile, Protection, Removal, Tags, Target};
+use lakesweep_core::{Error, Location, Result, Storage};
 use lakesweep_engine::sweep::apply::first_failure;
 
 use super::{Check, Verdict, objects_under};

@@ -3,8 +3,7 @@
 
 use lakesweep_core::catalog::Entry;
 use lakesweep_core::policy::{Engine, Policy, Rule, Source};
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result, clock};
+use lakesweep_core::{Error, Location, Result, clock};
 use lakesweep_engine::state::check_id;
 use lakesweep_jobs::discover::Selection;
 use serde::{Deserialize, Serialize};

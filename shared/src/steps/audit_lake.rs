@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use lakesweep_core::Result;
-use lakesweep_core::clock::Deadline;
 use lakesweep_core::policy::Age;
+use lakesweep_core::{Deadline, Result};
 use lakesweep_jobs::discover::Selection;
 use lakesweep_jobs::oversight::audit::{GRACE, Standing, run};
 use lakesweep_jobs::oversight::metrics;

@@ -2,13 +2,11 @@
 
 use std::time::Instant;
 
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::Deadline;
-use lakesweep_core::report::{Cost, Status, TableReport};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
-use lakesweep_engine::state::{State, check_id};
+use lakesweep_core::report::{Cost, Status};
+use lakesweep_core::{Deadline, Error, Result, Table, TableReport};
+use lakesweep_engine::state::check_id;
 use lakesweep_engine::tasks::Handout;
+use lakesweep_engine::{Context, State};
 use lakesweep_jobs::stage::{Stage, Target};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use lakesweep_backends::AnyStorage;
 use lakesweep_core::report::RunReport;
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Location, Result};
 use lakesweep_engine::erasure_request::attach_these;
-use lakesweep_engine::state::{State, check_id, run_key};
+use lakesweep_engine::state::{check_id, run_key};
 use lakesweep_engine::sweep::review::{Plan, Review};
 use lakesweep_engine::sweep::sharing::Sharing;
 use lakesweep_engine::tasks::Tasks;
+use lakesweep_engine::{Context, State};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

@@ -3,15 +3,12 @@
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
-use lakesweep_core::catalog::{Kind, Table};
-use lakesweep_core::clock::{self, Deadline};
 use lakesweep_core::policy::{Engine, Pattern};
-use lakesweep_core::report::{ErasureReport, ErasureState, RunReport, TableReport};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::report::{ErasureReport, ErasureState, RunReport};
+use lakesweep_core::{Deadline, Error, Kind, Result, Table, TableReport, clock};
 use lakesweep_engine::erasure_request::{Request, Summary, attach, follow_renames};
 use lakesweep_engine::runner::Places;
-use lakesweep_engine::state::State;
+use lakesweep_engine::{Context, State};
 use lakesweep_jobs::advice;
 use lakesweep_jobs::discover::{Selection, inventory, missing, neighbours};
 use lakesweep_jobs::erasure::{self, Mode, standing_of};

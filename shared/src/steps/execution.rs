@@ -7,8 +7,7 @@ use aws_sdk_sfn::types::ExecutionStatus;
 use lakesweep_backends::aws::{self, describe};
 use lakesweep_core::clock::{self, new_id};
 use lakesweep_core::report::RunReport;
-use lakesweep_core::storage::Storage;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Result, Storage};
 use lakesweep_engine::state::{encode, run_id};
 
 use super::input::Input;

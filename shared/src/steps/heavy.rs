@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use lakesweep_core::Result;
 use lakesweep_core::report::{Kept, RunReport};
-use lakesweep_engine::state::State;
+use lakesweep_engine::State;
 use serde::{Deserialize, Serialize};
 
 const KEY: &str = "tables/heavy.json";

@@ -3,7 +3,8 @@
 //! The two never run at once, so `max_concurrency` bounds the whole run.
 
 use lakesweep_core::Result;
-use lakesweep_engine::state::{State, digest, encode};
+use lakesweep_engine::State;
+use lakesweep_engine::state::{digest, encode};
 use lakesweep_engine::tasks::Handout;
 use lakesweep_jobs::stage::Stage;
 use serde::{Deserialize, Serialize};

@@ -3,10 +3,9 @@
 use std::time::Instant;
 
 use futures::future::LocalBoxFuture;
-use lakesweep_core::clock::Deadline;
 use lakesweep_core::report::Cost;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Deadline, Error, Result};
+use lakesweep_engine::Context;
 use lakesweep_engine::tasks::Task;
 use lakesweep_jobs::erasure;
 use lakesweep_jobs::rewrite::{self, Goal};

@@ -1,12 +1,9 @@
 //! One table's place within a stage, and the job that takes it further.
 
 use futures::future::LocalBoxFuture;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{Deadline, Step};
 use lakesweep_core::policy::Engine;
-use lakesweep_core::report::TableReport;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Deadline, Error, Result, Step, Table, TableReport};
+use lakesweep_engine::Context;
 use lakesweep_engine::runner::Places;
 use lakesweep_engine::sweep::guard;
 use lakesweep_jobs::erasure::{self, Mode};

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_engine::Context;
 use lakesweep_engine::state::{report_key, run_id};
 use lakesweep_jobs::undo::{self, Options, Revival};
 use serde::Deserialize;

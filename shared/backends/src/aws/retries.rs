@@ -6,7 +6,7 @@ use aws_sdk_s3::config::retry::{ClassifyRetry, RetryAction, RetryPartition, Toke
 use aws_sdk_s3::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_s3::error::BoxError;
 use aws_smithy_types::config_bag::{Storable, StoreReplace};
-use lakesweep_core::clock::Deadline;
+use lakesweep_core::Deadline;
 use lakesweep_core::patience::{ATTEMPTS, FIRST_PAUSE, LONGEST_PAUSE, chosen_attempts, end_of_patience};
 
 /// More than fit into our patience. The SDK loops over this number before each attempt, so it cannot be unbounded.

@@ -7,11 +7,10 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use lakesweep_core::catalog::{
     Catalog, Checkup, Entry, ExistingView, HiveTable, Inventory, Outage, Partition, PartitionDefinition, Pointer, Swap,
-    Table, Upkeep, ViewDefinition, qualified,
+    Upkeep, ViewDefinition, qualified,
 };
 use lakesweep_core::policy::{Account, CatalogChoice, Server};
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Location, Result, Table};
 
 use super::glue::Glue;
 use super::postgres::Postgres;

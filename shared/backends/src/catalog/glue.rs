@@ -10,13 +10,11 @@ use aws_sdk_glue::error::ProvideErrorMetadata;
 use aws_sdk_glue::types::{Column, PartitionValueList, StorageDescriptor, Table as Definition};
 use futures::{StreamExt, stream};
 use lakesweep_core::catalog::{
-    Catalog, Checkup, Entry, ExistingView, HiveTable, Inventory, Kind, Partition, PartitionDefinition, Pointer, Swap,
-    Table, ViewDefinition,
+    Catalog, Checkup, Entry, ExistingView, HiveTable, Inventory, Partition, PartitionDefinition, Pointer, Swap,
+    ViewDefinition,
 };
-use lakesweep_core::refusal::Refusal;
 use lakesweep_core::report::Request;
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Cause, Error, Result};
+use lakesweep_core::{Cause, Error, Kind, Location, Refusal, Result, Table};
 
 use super::glue_table::{self, METADATA_LOCATION};
 use super::sight::Sight;

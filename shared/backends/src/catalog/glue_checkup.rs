@@ -3,7 +3,8 @@
 use aws_sdk_glue::Client;
 use aws_sdk_glue::error::ProvideErrorMetadata;
 use aws_sdk_glue::types::TableOptimizerType;
-use lakesweep_core::catalog::{Checkup, Entry, Kind, Optimizer, Table};
+use lakesweep_core::catalog::{Checkup, Entry, Optimizer};
+use lakesweep_core::{Kind, Table};
 
 use crate::aws::describe;
 

@@ -4,8 +4,7 @@ use aws_sdk_glue::Client;
 use aws_sdk_glue::error::{BuildError, ProvideErrorMetadata};
 use aws_sdk_glue::types::{Column, StorageDescriptor, TableInput};
 use lakesweep_core::catalog::Entry;
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Cause, Error, Result};
+use lakesweep_core::{Cause, Error, Location, Result};
 
 use super::glue_table::METADATA_LOCATION;
 use crate::aws::describe;

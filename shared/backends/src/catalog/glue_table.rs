@@ -3,8 +3,8 @@
 use aws_sdk_glue::error::BuildError;
 use aws_sdk_glue::types::builders::TableInputBuilder;
 use aws_sdk_glue::types::{Table as Definition, TableInput};
-use lakesweep_core::catalog::{DATA_PATHS, FileIndex, Kind, METADATA_PATH, Table};
-use lakesweep_core::storage::Location;
+use lakesweep_core::catalog::{DATA_PATHS, FileIndex, METADATA_PATH};
+use lakesweep_core::{Kind, Location, Table};
 
 pub const METADATA_LOCATION: &str = "metadata_location";
 

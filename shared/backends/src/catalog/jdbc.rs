@@ -1,9 +1,8 @@
 //! The schema of Iceberg's JDBC catalog and PyIceberg's `SqlCatalog`, in whichever database. SQLite numbers its
 //! parameters by where they first stand, so each statement has them in order.
 
-use lakesweep_core::catalog::{FileIndex, Inventory, Kind, Table, declared_locations};
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::catalog::{FileIndex, Inventory, declared_locations};
+use lakesweep_core::{Error, Kind, Location, Result, Table};
 
 pub const NAMES: &str = "SELECT DISTINCT catalog_name FROM iceberg_tables ORDER BY 1";
 /// Older catalogs lack the column `iceberg_type`.

@@ -9,10 +9,9 @@ use aws_sdk_s3tables::operation::get_table_metadata_location::GetTableMetadataLo
 use aws_sdk_s3tables::types::{MaintenanceStatus, OpenTableFormat, TableBucketMaintenanceType, TableMaintenanceType};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::SignedDuration;
-use lakesweep_core::catalog::{Catalog, Entry, FileIndex, Inventory, Kind, Pointer, Swap, Table, Upkeep};
+use lakesweep_core::catalog::{Catalog, Entry, FileIndex, Inventory, Pointer, Swap, Upkeep};
 use lakesweep_core::report::Request;
-use lakesweep_core::storage::{Location, locate};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Kind, Location, Result, Table, locate};
 
 use super::sight::Sight;
 use crate::aws::{Meter, Patience, describe, unrationed};

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use lakesweep_core::catalog::{Catalog, Entry, Inventory, Pointer, Swap};
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Location, Result};
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 use tokio::task::spawn_blocking;
 

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use lakesweep_core::storage::{Location, Storage};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Location, Result, Storage};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};

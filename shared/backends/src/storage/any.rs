@@ -5,10 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use lakesweep_core::Result;
-use lakesweep_core::storage::{
-    Bucket, Conditional, Location, Page, Part, Protection, Removal, Storage, Target, Tiers, Upload, Versions,
-};
+use lakesweep_core::storage::{Bucket, Conditional, Page, Part, Protection, Removal, Target, Tiers, Upload, Versions};
+use lakesweep_core::{Location, Result, Storage};
 
 use super::local::Local;
 use super::routes::Routes;

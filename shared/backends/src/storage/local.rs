@@ -10,10 +10,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use jiff::Timestamp;
 use lakesweep_core::storage::{
-    Draft, LARGEST_WHOLE, Location, Object, Page, Part, Protection, Removal, Storage, TOO_LARGE, Target, Upload,
-    file_name,
+    Draft, LARGEST_WHOLE, Object, Page, Part, Protection, Removal, TOO_LARGE, Target, Upload, file_name,
 };
-use lakesweep_core::{Error, Result, workers};
+use lakesweep_core::{Error, Location, Result, Storage, workers};
 use rustix::fs::{AtFlags, unlinkat};
 use tokio::task::spawn_blocking;
 

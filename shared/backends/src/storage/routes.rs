@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use aws_config::SdkConfig;
 use aws_sdk_s3::Client;
-use lakesweep_core::storage::Location;
+use lakesweep_core::Location;
 
 /// Keys other than our own, with their region.
 pub struct Access {

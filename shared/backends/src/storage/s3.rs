@@ -13,10 +13,9 @@ use aws_sdk_s3::types::{Delete, EncodingType, ObjectIdentifier};
 use bytes::Bytes;
 use lakesweep_core::policy::Class;
 use lakesweep_core::storage::{
-    Bucket, Encryption, LARGEST_WHOLE, Location, Object, Page, Part, Protection, Removal, Storage, TOO_LARGE, Target,
-    Upload, Versions,
+    Bucket, Encryption, LARGEST_WHOLE, Object, Page, Part, Protection, Removal, TOO_LARGE, Target, Upload, Versions,
 };
-use lakesweep_core::{Cause, Error, Failure, Result, patience};
+use lakesweep_core::{Cause, Error, Failure, Location, Result, Storage, patience};
 use percent_encoding::percent_decode_str;
 use tokio::sync::OnceCell;
 

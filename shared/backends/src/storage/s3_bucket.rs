@@ -5,8 +5,8 @@ use aws_sdk_s3::primitives::DateTime;
 use aws_sdk_s3::types::{ExpirationStatus, LifecycleRule as StoredRule};
 use jiff::Timestamp;
 use lakesweep_core::policy::Class;
-use lakesweep_core::storage::{LifecycleRule, Location, When};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::storage::{LifecycleRule, When};
+use lakesweep_core::{Error, Location, Result};
 
 use super::s3::{S3, bucket};
 use crate::aws::describe;

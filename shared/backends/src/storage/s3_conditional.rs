@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 use aws_sdk_s3::error::ProvideErrorMetadata;
 use bytes::Bytes;
-use lakesweep_core::storage::{Conditional, Location, Protection};
-use lakesweep_core::{Cause, Error, Result};
+use lakesweep_core::storage::{Conditional, Protection};
+use lakesweep_core::{Cause, Error, Location, Result};
 
 use super::s3::{S3, bucket};
 use super::s3_writes::Condition;

@@ -5,8 +5,8 @@ use aws_sdk_s3::error::ProvideErrorMetadata;
 use aws_sdk_s3::operation::head_object::HeadObjectOutput;
 use aws_sdk_s3::types::{GlacierJobParameters, RestoreRequest, Tag, Tagging, Tier};
 use lakesweep_core::policy::Class;
-use lakesweep_core::storage::{Location, Offline, Speed, Tags, Thaw, Tiers};
-use lakesweep_core::{Cause, Error, Result};
+use lakesweep_core::storage::{Offline, Speed, Tags, Thaw, Tiers};
+use lakesweep_core::{Cause, Error, Location, Result};
 
 use super::s3::{S3, bucket};
 use crate::aws::describe;

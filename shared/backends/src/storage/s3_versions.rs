@@ -10,8 +10,8 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use lakesweep_core::policy::Class;
-use lakesweep_core::storage::{Location, Marker, Protection, Removal, Version, VersionPage, Versions};
-use lakesweep_core::{Cause, Error, Result, clock};
+use lakesweep_core::storage::{Marker, Protection, Removal, Version, VersionPage, Versions};
+use lakesweep_core::{Cause, Error, Location, Result, clock};
 
 use super::s3::{S3, bucket, decode};
 use crate::aws::describe;

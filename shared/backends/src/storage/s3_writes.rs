@@ -10,8 +10,8 @@ use aws_sdk_s3::types::{
     ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart, ServerSideEncryption, TaggingDirective,
 };
 use bytes::Bytes;
-use lakesweep_core::storage::{Encryption, Location, Protection, Tags, Upload};
-use lakesweep_core::{Cause, Error, Result};
+use lakesweep_core::storage::{Encryption, Protection, Tags, Upload};
+use lakesweep_core::{Cause, Error, Location, Result};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::task::JoinSet;
 

@@ -237,10 +237,26 @@ impl dyn Storage + '_ {
         }
         Ok(if parts.is_empty() { Step::Done(()) } else { Step::Continue })
     }
+
+    /// [`Self::walk`] over everything below `root`, however long that takes.
+    pub async fn walk_all(&self, root: &Location, mut visit: impl FnMut(Page) + Send) -> Result<()> {
+        let mut visitor = |page| {
+            visit(page);
+            Ok(())
+        };
+        self.walk(root, &mut vec![Part::default()], Deadline::NEVER, &mut visitor).await.map(drop)
+    }
 }
 
 /// Receives a listing page by page, in no particular order.
 #[async_trait]
 pub trait Visitor: Send {
     async fn visit(&mut self, page: Page) -> Result<()>;
+}
+
+#[async_trait]
+impl<F: FnMut(Page) -> Result<()> + Send> Visitor for F {
+    async fn visit(&mut self, page: Page) -> Result<()> {
+        self(page)
+    }
 }

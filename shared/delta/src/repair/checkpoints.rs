@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use lakesweep_core::Result;
 use lakesweep_core::report::{Damage, FileKind, Harm, Remedy};
-use lakesweep_core::storage::{Location, locate};
+use lakesweep_core::{Location, Result, locate};
 use lakesweep_engine::repair::Reading;
 use serde::de::IgnoredAny;
 use serde_json::json;

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lakesweep_core::report::{Damage, FileKind, Harm, Remedy};
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Location, Result};
 use lakesweep_engine::repair::Examination;
 
 use super::hidden::HiddenLog;

@@ -11,16 +11,13 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
 use lakesweep_core::report::{Damage, FileKind, Harm, Remedy};
-use lakesweep_core::storage::Location;
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Location, Result, Table};
 use lakesweep_engine::repair::{Examination, Listing, Reading, Repairable};
 use lakesweep_engine::sweep::drops::Dropped;
-use lakesweep_engine::sweep::guard::Approved;
 use lakesweep_engine::sweep::record::Record;
 use lakesweep_engine::table::VersionedTable;
+use lakesweep_engine::{Approved, Context};
 use serde_json::json;
 
 use self::commits::{LOST_COMMIT, lost_version};

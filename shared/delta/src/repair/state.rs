@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result, clock};
+use lakesweep_core::{Error, Location, Result, clock};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -2,13 +2,11 @@
 
 use std::collections::HashSet;
 
-use lakesweep_core::dating::Dated;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Dated, Error, Result};
 use lakesweep_engine::sweep::drops::Origin;
-use lakesweep_engine::sweep::guard::Approved;
-use lakesweep_engine::table::Purpose;
-use lakesweep_rows::{LayoutOrigin, Output, Replacement};
+use lakesweep_engine::table::{Finished, Purpose};
+use lakesweep_engine::{Approved, Context};
+use lakesweep_rows::{LayoutOrigin, Output};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
@@ -47,10 +45,9 @@ impl DeltaRewrite {
         &self,
         ctx: &Context,
         approved: &Approved,
-        purpose: Purpose,
-        replacements: &[Replacement],
-        label: Option<&str>,
+        work: Finished<'_>,
     ) -> Result<Option<Origin>> {
+        let Finished { purpose, replacements, label } = work;
         let undoes = purpose == Purpose::Undo;
         let data_change = undoes || replacements.iter().any(|done| done.deleted_rows > 0);
         let copies = replacements.iter().any(|done| !done.revived);

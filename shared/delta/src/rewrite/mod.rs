@@ -11,18 +11,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use indexmap::IndexMap;
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::dating::{Question, Reader};
+use lakesweep_core::dating::Reader;
 use lakesweep_core::policy::{Bytes, DAY_MS};
-use lakesweep_core::refusal::Refusal;
 use lakesweep_core::report::RewriteReport;
-use lakesweep_core::storage::Location;
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Location, Question, Refusal, Result, Table};
 use lakesweep_engine::sweep::drops::Origin;
-use lakesweep_engine::sweep::guard::Approved;
-use lakesweep_engine::table::{Purpose, Rewound, Rewritable, Search, VersionedTable};
-use lakesweep_rows::{Input, Layout, LayoutOrigin, Replacement, Shape, mark};
+use lakesweep_engine::table::{Finished, Purpose, Rewound, Rewritable, Search, VersionedTable};
+use lakesweep_engine::{Approved, Context};
+use lakesweep_rows::{Input, Layout, LayoutOrigin, Shape, mark};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -193,14 +189,7 @@ impl Rewritable for DeltaRewrite {
         Ok(RewriteReport { checkpoints: is_due.into(), ..RewriteReport::default() })
     }
 
-    async fn commit(
-        &mut self,
-        ctx: &Context,
-        approved: &Approved,
-        purpose: Purpose,
-        replacements: &[Replacement],
-        label: Option<&str>,
-    ) -> Result<Option<Origin>> {
-        self.replace(ctx, approved, purpose, replacements, label).await
+    async fn commit(&mut self, ctx: &Context, approved: &Approved, work: Finished<'_>) -> Result<Option<Origin>> {
+        self.replace(ctx, approved, work).await
     }
 }

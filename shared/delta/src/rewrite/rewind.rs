@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Refusal, Result};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::drops::{LABEL, Origin, RUN};
 use lakesweep_engine::table::{Rewound, Search, Since};
 use lakesweep_rows::Input;

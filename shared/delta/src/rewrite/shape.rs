@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, TimeUnit};
-use lakesweep_core::refusal::Refusal;
+use lakesweep_core::Refusal;
 use lakesweep_rows::{Encoding, LOGICAL, Shape, VARIANT, codec, decimal_type, field, variant_type, with_fact};
 use serde_json::Value;
 

@@ -8,19 +8,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use async_trait::async_trait;
 use futures::future::try_join_all;
 use lakesweep_core::catalog::{Entry, HiveTable, Partition, PartitionDefinition};
-use lakesweep_core::dating::{Bound, Column, ColumnType, Dated, Question, Reader};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::report::{Kept, TableReport, add_all, count};
-use lakesweep_core::storage::{Location, Object, Part};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::dating::{Bound, Column, ColumnType, Reader};
+use lakesweep_core::report::{Kept, add_all};
+use lakesweep_core::storage::{Object, Part};
+use lakesweep_core::{Dated, Error, Location, Question, Refusal, Result, TableReport, count};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::context::Context;
-use crate::sweep::guard::Approved;
 use crate::sweep::overlap::Neighbours;
 use crate::sweep::purge::{Aged, Found};
 use crate::sweep::review::Act;
+use crate::{Approved, Context};
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 const PARALLEL_CHECKS: usize = 32;

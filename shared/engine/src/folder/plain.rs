@@ -2,16 +2,15 @@
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
-use lakesweep_core::Result;
-use lakesweep_core::dating::{Clock, Cutoff, Dated, Layout, Period, Stamp, Unit};
+use lakesweep_core::dating::{Clock, Cutoff, Layout, Period, Stamp, Unit};
 use lakesweep_core::policy::FileGlob;
-use lakesweep_core::report::{Kept, TableReport, count};
-use lakesweep_core::storage::{Location, Object, Part, file_name};
+use lakesweep_core::report::Kept;
+use lakesweep_core::storage::{Object, Part, file_name};
+use lakesweep_core::{Dated, Location, Result, TableReport, count};
 
-use crate::context::Context;
 use crate::sweep::drops::BY_MODIFIED;
-use crate::sweep::guard::Approved;
 use crate::sweep::purge::{Aged, Found};
+use crate::{Approved, Context};
 
 const PARALLEL_FOLDERS: usize = 32;
 

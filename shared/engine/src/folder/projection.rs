@@ -1,8 +1,8 @@
 //! Partition projection: Athena works a table's partitions out from a template, and Glue lists none.
 
 use lakesweep_core::catalog::HiveTable;
-use lakesweep_core::dating::{Format, Layout, Question, Reader};
-use lakesweep_core::refusal::Refusal;
+use lakesweep_core::dating::{Format, Layout, Reader};
+use lakesweep_core::{Question, Refusal};
 
 use super::hive::date_keys;
 

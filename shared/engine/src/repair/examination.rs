@@ -5,16 +5,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use lakesweep_core::catalog::Table;
 use lakesweep_core::report::{Damage, Harm, Loss, RepairReport};
-use lakesweep_core::storage::{LARGEST_WHOLE, Location, Version, locate};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::storage::{LARGEST_WHOLE, Version};
+use lakesweep_core::{Error, Location, Result, Table, locate};
 
 use super::bar::Bar;
 use super::mends::{Content, Mend, Mends};
-use crate::context::Context;
-use crate::sweep::guard::Approved;
 use crate::sweep::record::Record;
+use crate::{Approved, Context};
 
 /// How a whole Parquet file ends, plain and encrypted.
 const PARQUET_ENDS: [&[u8]; 2] = [b"PAR1", b"PARE"];

@@ -1,10 +1,8 @@
 //! The sizes of the objects under a table's location.
 
-use async_trait::async_trait;
 use foldhash::HashMap;
-use lakesweep_core::Result;
-use lakesweep_core::clock::Deadline;
-use lakesweep_core::storage::{Location, Page, Part, Storage, Visitor};
+use lakesweep_core::storage::Object;
+use lakesweep_core::{Location, Result, Storage};
 use xxhash_rust::xxh3::xxh3_128;
 
 pub struct Listing {
@@ -12,19 +10,11 @@ pub struct Listing {
     sizes: HashMap<u128, u64>,
 }
 
-#[async_trait]
-impl Visitor for Listing {
-    async fn visit(&mut self, page: Page) -> Result<()> {
-        self.sizes.extend(page.objects.iter().map(|object| (xxh3_128(object.key.as_bytes()), object.size)));
-        Ok(())
-    }
-}
-
 impl Listing {
     pub async fn of(storage: &dyn Storage, root: &Location) -> Result<Self> {
-        let mut listing = Self { root: root.clone(), sizes: HashMap::default() };
-        let _ = storage.walk(root, &mut vec![Part::default()], Deadline::NEVER, &mut listing).await?;
-        Ok(listing)
+        let (mut sizes, entry) = (HashMap::default(), |own: &Object| (xxh3_128(own.key.as_bytes()), own.size));
+        storage.walk_all(root, |page| sizes.extend(page.objects.iter().map(entry))).await?;
+        Ok(Self { root: root.clone(), sizes })
     }
 
     /// Whether the file was there with at least that size. Any other must be asked for by name.

@@ -7,12 +7,11 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::IndexMap;
-use lakesweep_core::storage::{Location, Object, Page, Part, Protection, Removal, Storage, Target, Version};
-use lakesweep_core::{Error, Result, clock};
+use lakesweep_core::storage::{Object, Page, Part, Protection, Removal, Target, Version};
+use lakesweep_core::{Error, Location, Result, Storage, clock};
 use serde_json::json;
 
-use crate::context::Context;
-use crate::sweep::guard::Approved;
+use crate::{Approved, Context};
 
 const PARALLEL_COPIES: usize = 32;
 /// Where a cut file is saved before it is written over. It is swept as an orphan in its time.

@@ -6,19 +6,17 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use lakesweep_core::clock::{Deadline, Step};
 use lakesweep_core::progress::{self, Work};
-use lakesweep_core::report::{Reason, TableReport, Tally, count};
-use lakesweep_core::storage::{DELETE_BATCH, Location, Removal, Target, Version};
-use lakesweep_core::{Cause, Error, Failure, Result};
+use lakesweep_core::report::Reason;
+use lakesweep_core::storage::{DELETE_BATCH, Removal, Target, Version};
+use lakesweep_core::{Cause, Deadline, Error, Failure, Location, Result, Step, TableReport, Tally, count};
 use serde::{Deserialize, Serialize};
 
 use super::guard::Approved;
 use super::journal::{Doomed, Intent, Outcome, Rules, Settled};
 use super::review::Act;
 use super::switch;
-use crate::context::Context;
-use crate::state::State;
+use crate::{Context, State};
 
 /// The next chunk is read and sent while the last one's outcomes are written.
 const PARALLEL_CHUNKS: usize = 2;
@@ -34,10 +32,8 @@ pub struct Progress {
     next_chunk: u32,
     failures: u64,
     examples: Vec<String>,
-    #[serde(default)]
     is_denied: bool,
     /// Files that were kept for another table.
-    #[serde(default)]
     lent: u64,
 }
 

@@ -2,15 +2,15 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use lakesweep_core::catalog::{PartitionDefinition, Table};
-use lakesweep_core::dating::{Basis, Cutoff, Format, Question};
-use lakesweep_core::storage::{Location, file_name};
-use lakesweep_core::{Error, Result, clock};
+use lakesweep_core::catalog::PartitionDefinition;
+use lakesweep_core::dating::{Basis, Cutoff, Format};
+use lakesweep_core::storage::file_name;
+use lakesweep_core::{Error, Location, Question, Result, Table, clock};
 use serde::{Deserialize, Serialize};
 
 use super::journal::Intent;
-use crate::context::Context;
-use crate::state::{State, digest};
+use crate::state::digest;
+use crate::{Context, State};
 
 /// The keys under which a commit of ours names its run and, if it is a drop or an undo, its record.
 pub const RUN: &str = "lakesweep.run";

@@ -1,17 +1,14 @@
 //! The checks between a plan and a change. Only this module can make an [`Approved`], and nothing changes without one.
 
 use jiff::{SignedDuration, Timestamp};
-use lakesweep_core::catalog::Table;
 use lakesweep_core::dating::Cutoff;
 use lakesweep_core::policy::{CatalogChoice, Server};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Location, Refusal, Result, Table};
 
 use super::journal::{Intent, Spool};
 use super::review::{Act, Review};
 use super::switch;
-use crate::context::Context;
+use crate::Context;
 use crate::keys::{TABLE_LOGS, is_iceberg_metadata};
 
 /// A calendar day has only 23 hours when the clocks go forward.

@@ -2,10 +2,7 @@
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use lakesweep_core::Result;
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_core::report::TableReport;
-use lakesweep_core::storage::Location;
+use lakesweep_core::{Deadline, Location, Result, Step, TableReport};
 
 use super::guard::Approved;
 use super::journal::Intent;

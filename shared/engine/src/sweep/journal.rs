@@ -6,15 +6,15 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use lakesweep_core::clock::{self, new_id};
 use lakesweep_core::report::Reason;
-use lakesweep_core::storage::{DELETE_BATCH, Location};
-use lakesweep_core::{Cause, Error, Result};
+use lakesweep_core::storage::DELETE_BATCH;
+use lakesweep_core::{Cause, Error, Location, Result};
 use serde::{Deserialize, Serialize};
 
 use super::guard::Approved;
 use super::review::Act;
 use super::switch;
-use crate::context::Context;
-use crate::state::{Format, State};
+use crate::state::Format;
+use crate::{Context, State};
 
 const FILES_PER_CHUNK: usize = 10 * DELETE_BATCH;
 

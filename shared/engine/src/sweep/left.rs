@@ -3,11 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use lakesweep_core::Result;
-use lakesweep_core::storage::Location;
+use lakesweep_core::{Location, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::state::{State, digest};
+use crate::State;
+use crate::state::digest;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct LeftOutside {

@@ -3,16 +3,15 @@
 use std::collections::HashSet;
 
 use async_trait::async_trait;
-use lakesweep_core::Result;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::report::{Kept, Reason, Tally};
+use lakesweep_core::report::{Kept, Reason};
 use lakesweep_core::storage::{Object, Page, Visitor, file_name, is_draft};
+use lakesweep_core::{Refusal, Result, Tally};
 
 use super::census::{Mark, hash};
 use super::history::{History, Stray};
 use super::journal::Doomed;
 use super::survey::Survey;
-use crate::state::State;
+use crate::State;
 
 pub struct Listing<'a> {
     pub state: &'a State,

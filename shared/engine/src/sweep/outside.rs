@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use futures::TryStreamExt;
 use futures::future::join_all;
-use lakesweep_core::Result;
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_core::storage::{Location, Part, Storage, locate};
+use lakesweep_core::storage::Part;
+use lakesweep_core::{Deadline, Location, Result, Step, Storage, locate};
 use serde::{Deserialize, Serialize};
 
 use super::census::hash;

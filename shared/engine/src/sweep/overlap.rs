@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use lakesweep_core::catalog::Outage;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::storage::Location;
+use lakesweep_core::{Location, Refusal};
 use serde::{Deserialize, Serialize};
 
 /// The locations of the whole catalog, sorted so that one check costs a few look-ups.

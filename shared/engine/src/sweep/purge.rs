@@ -3,13 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
-use lakesweep_core::Result;
-use lakesweep_core::catalog::{PartitionDefinition, Table};
-use lakesweep_core::clock::{Deadline, Step};
+use lakesweep_core::catalog::PartitionDefinition;
 use lakesweep_core::dating::Cutoff;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::report::{Kept, Reason, TableReport, Tally};
-use lakesweep_core::storage::{Location, Object, Page, Part, Visitor};
+use lakesweep_core::report::{Kept, Reason};
+use lakesweep_core::storage::{Object, Page, Part, Visitor};
+use lakesweep_core::{Deadline, Location, Refusal, Result, Step, Table, TableReport, Tally};
 use serde::{Deserialize, Serialize};
 
 use super::apply::{self, Deletion, Judge, Progress, Verdict};
@@ -17,10 +15,8 @@ use super::drops::Dropped;
 use super::guard::{self, Approved};
 use super::journal::{Doomed, Intent, Outcome, Rules, Spool};
 use super::sharing::Lent;
-use crate::context::Context;
 use crate::keys::is_table_metadata;
-use crate::runner::Runner;
-use crate::state::State;
+use crate::{Context, Runner, State};
 
 /// Where to look, as far as names alone can tell.
 #[derive(Default, Serialize, Deserialize)]
@@ -95,9 +91,7 @@ struct Count {
     kept: BTreeMap<Kept, Tally>,
     young_bytes: u64,
     spent_folders: Vec<String>,
-    #[serde(default)]
     kept_for: BTreeMap<String, Tally>,
-    #[serde(default)]
     lent_folders: BTreeSet<String>,
 }
 

@@ -3,13 +3,9 @@
 use async_trait::async_trait;
 use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_core::policy::Terms;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::report::{Kept, Reason, TableReport};
+use lakesweep_core::report::{Kept, Reason};
 use lakesweep_core::storage::Part;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Deadline, Error, Refusal, Result, Step, Table, TableReport, Terms};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
@@ -21,8 +17,7 @@ use super::journal::{Doomed, Intent, Outcome, Rules, Spool};
 use super::listing::Listing;
 use super::record::Record;
 use super::survey::Survey;
-use crate::context::Context;
-use crate::runner::Runner;
+use crate::{Context, Runner};
 
 /// After a repair, what a lost file named looks like orphans, and is all that an undo would have.
 const ORPHANS_WAIT: jiff::SignedDuration = jiff::SignedDuration::from_hours(30 * 24);

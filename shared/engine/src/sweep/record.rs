@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use lakesweep_core::Result;
-use lakesweep_core::storage::Location;
+use lakesweep_core::{Location, Result};
 use serde::{Deserialize, Serialize};
 
 use super::journal::Intent;
-use crate::state::{State, digest};
+use crate::State;
+use crate::state::digest;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use jiff::Timestamp;
 use lakesweep_core::policy::decode_text;
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result, clock};
+use lakesweep_core::{Error, Location, Result, clock};
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Format, State, check_id};
+use crate::State;
+use crate::state::{Format, check_id};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

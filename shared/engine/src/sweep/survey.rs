@@ -3,18 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::LazyLock;
 
-use lakesweep_core::Result;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::report::{Kept, Reason, Tally};
-use lakesweep_core::storage::{Location, Part, file_name};
+use lakesweep_core::report::{Kept, Reason};
+use lakesweep_core::storage::{Part, file_name};
 use lakesweep_core::workers::memory_mb;
+use lakesweep_core::{Location, Refusal, Result, Tally};
 use serde::{Deserialize, Serialize};
 
 use super::census::{Census, Mark, capacity, hash};
 use super::journal::{Doomed, Spool};
 use super::outside::OutsideFiles;
 use super::sharing::Lent;
-use crate::state::State;
+use crate::State;
 
 /// About one key in this many starts a range of its own in the listing, so a range is some eight pages long.
 const KEYS_PER_RANGE: u64 = 8192;
@@ -40,15 +39,12 @@ pub struct Survey {
     range_ends: BTreeSet<String>,
     /// Hashed names of live files recorded outside the root. One may be a file inside it, by another route.
     pub(super) outside_names: HashSet<u64>,
-    #[serde(default)]
     pub(super) outside: OutsideFiles,
     /// What other tables need here. It is asked anew after each pause.
     #[serde(skip)]
     pub(super) lent: Lent,
     /// Whether a file that another table needs is journalled all the same, because no orphan pass would find it later.
-    #[serde(default)]
     pub(super) journals_lent: bool,
-    #[serde(default)]
     pub(super) kept_for: BTreeMap<String, Tally>,
     pub(super) planned: BTreeMap<Reason, Tally>,
     pub(super) kept: BTreeMap<Kept, Tally>,

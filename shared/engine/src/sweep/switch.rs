@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use lakesweep_core::{Error, Result, clock};
 use serde::{Deserialize, Serialize};
 
-use crate::state::State;
+use crate::State;
 
 const KEY: &str = "stop.json";
 

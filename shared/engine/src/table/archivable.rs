@@ -3,12 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use async_trait::async_trait;
-use lakesweep_core::Result;
-use lakesweep_core::dating::{Dated, Question};
+use lakesweep_core::{Dated, Question, Result};
 
 use super::sql_type::SqlType;
-use crate::context::Context;
-use crate::sweep::guard::Approved;
+use crate::{Approved, Context};
 
 #[async_trait(?Send)]
 pub trait Archivable {

@@ -10,8 +10,8 @@ use std::ops::RangeInclusive;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use lakesweep_core::dating::{Basis, Cutoff, Dated, Question};
-use lakesweep_core::refusal::Refusal;
+use lakesweep_core::dating::{Basis, Cutoff};
+use lakesweep_core::{Dated, Question, Refusal};
 
 /// Days since 1970, in the policy's zone.
 pub type Day = i32;

@@ -4,15 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
 use lakesweep_core::policy::Snapshots;
+use lakesweep_core::{Result, Table};
 use lakesweep_people::columns::Column;
 use lakesweep_people::{Lookout, Subject};
 use serde::{Deserialize, Serialize};
 
-use crate::context::Context;
-use crate::sweep::guard::Approved;
+use crate::{Approved, Context};
 
 /// When the table's current state was made free of the identifiers, and as which Delta version.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

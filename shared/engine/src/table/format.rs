@@ -2,25 +2,19 @@
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use lakesweep_core::catalog::{Kind, Table};
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_core::dating::{Basis, Question};
-use lakesweep_core::policy::{Snapshots, Terms};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::report::TableReport;
-use lakesweep_core::storage::{Location, Storage};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::dating::Basis;
+use lakesweep_core::policy::Snapshots;
+use lakesweep_core::{Error, Kind, Location, Refusal, Result, Step, Storage, Table, TableReport, Terms};
 use lakesweep_people::{Finding, Lookout};
 use serde_json::Value;
 
 use super::holdings::Holdings;
 use super::rewritable::Rewritable;
-use super::text_dates::{Dropping, TextDates};
+use super::text_dates::{Aging, Dropping};
 use super::{Archivable, Erasable};
-use crate::context::Context;
 use crate::repair::{Examination, Repairable};
-use crate::runner::Runner;
 use crate::sweep::sharing::{Reading, Visit};
+use crate::{Context, Runner};
 
 #[async_trait(?Send)]
 pub trait TableFormat: Send + Sync {
@@ -40,10 +34,8 @@ pub trait TableFormat: Send + Sync {
         &self,
         ctx: &Context,
         table: &Table,
-        question: &Question,
-        text_dates: Option<&TextDates>,
+        age: Aging<'_>,
         report: &mut TableReport,
-        deadline: Deadline,
     ) -> Result<Dropping>;
 
     /// Every data file that the table's history reaches. `basis` names the columns that date the rows, if any do.

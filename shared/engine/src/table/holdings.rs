@@ -3,14 +3,12 @@
 use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
-use lakesweep_core::Result;
-use lakesweep_core::clock::Deadline;
-use lakesweep_core::storage::Location;
+use lakesweep_core::{Deadline, Location, Result};
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::calendar::Dating;
-use crate::context::Context;
+use crate::Context;
 use crate::sweep::outside::OutsideFiles;
 use crate::sweep::record::Record;
 

@@ -12,5 +12,5 @@ pub mod text_dates;
 pub use self::archivable::{Archivable, Archival};
 pub use self::erasable::{Due, Erasable, Seal, Sealed};
 pub use self::format::{Formats, TableFormat, VersionedTable};
-pub use self::rewritable::{Purpose, Rewound, Rewritable, Search, Since};
+pub use self::rewritable::{Finished, Purpose, Rewound, Rewritable, Search, Since};
 pub use self::sql_type::{SqlType, quoted};

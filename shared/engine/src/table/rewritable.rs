@@ -4,16 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::dating::{Question, Reader};
+use lakesweep_core::dating::Reader;
 use lakesweep_core::report::RewriteReport;
-use lakesweep_core::storage::Location;
+use lakesweep_core::{Location, Question, Result, Table};
 use lakesweep_rows::{Aged, Filter, Input, Job, Layout, Mask, Replacement, Shape};
 
-use crate::context::Context;
 use crate::sweep::drops::Origin;
-use crate::sweep::guard::Approved;
+use crate::{Approved, Context};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -22,6 +19,14 @@ pub enum Purpose {
     Erasure,
     /// The inputs have left the table already, and are not removed again.
     Undo,
+}
+
+/// What one commit of a rewrite is to land.
+pub struct Finished<'a> {
+    pub purpose: Purpose,
+    pub replacements: &'a [Replacement],
+    /// What an undo will know the commit by.
+    pub label: Option<&'a str>,
 }
 
 pub enum Search {
@@ -125,14 +130,7 @@ pub trait Rewritable {
 
     /// `None` if another writer has touched an input or the schema, and nothing was changed. An undo also loses to
     /// a writer that has removed any file, or added one that the first question does not find recent.
-    async fn commit(
-        &mut self,
-        ctx: &Context,
-        approved: &Approved,
-        purpose: Purpose,
-        replacements: &[Replacement],
-        label: Option<&str>,
-    ) -> Result<Option<Origin>>;
+    async fn commit(&mut self, ctx: &Context, approved: &Approved, work: Finished<'_>) -> Result<Option<Origin>>;
 }
 
 impl dyn Rewritable + '_ {

@@ -1,6 +1,6 @@
 //! Column types as a view must declare them: once in Trino's spelling, and once in Hive's.
 
-use lakesweep_core::refusal::Refusal;
+use lakesweep_core::Refusal;
 use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,18 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_core::dating::{Dated, Question};
-use lakesweep_core::report::TableReport;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Dated, Deadline, Error, Question, Result, Step, Table, TableReport};
 use lakesweep_rows::{Input, Masks, Probe};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::rewritable::Rewritable;
-use crate::context::Context;
-use crate::runner::Runner;
+use crate::{Context, Runner};
 
 const PARALLEL_FILES: usize = 16;
 
@@ -24,6 +19,14 @@ const PARALLEL_FILES: usize = 16;
 pub struct TextDates {
     /// By the hash of the URI: whether every row is old. `None` if the file cannot be read.
     is_old: HashMap<String, Option<bool>>,
+}
+
+/// What a drop goes by.
+#[derive(Clone, Copy)]
+pub struct Aging<'a> {
+    pub question: &'a Question,
+    pub text_dates: Option<&'a TextDates>,
+    pub deadline: Deadline,
 }
 
 /// How far a drop has come.

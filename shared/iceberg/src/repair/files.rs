@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use lakesweep_core::report::{Damage, FileKind, Harm, Remedy};
-use lakesweep_core::storage::locate;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Result, locate};
 use lakesweep_engine::repair::{Examination, Listing, Reading};
 
 use super::IcebergRepair;

@@ -3,16 +3,13 @@
 use std::collections::{BTreeSet, HashSet};
 
 use async_trait::async_trait;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Location, Result, Table};
 use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
 use lakesweep_engine::repair::Repairable;
 use lakesweep_engine::sweep::drops::{Dropped, Origin};
-use lakesweep_engine::sweep::guard::Approved;
 use lakesweep_engine::sweep::journal::Intent;
 use lakesweep_engine::sweep::record::Record;
+use lakesweep_engine::{Approved, Context};
 use serde_json::json;
 
 use super::IcebergRepair;

@@ -4,9 +4,9 @@
 use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use lakesweep_core::storage::{file_name, locate};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::storage::file_name;
+use lakesweep_core::{Error, Result, locate};
+use lakesweep_engine::Context;
 use lakesweep_engine::repair::Examination;
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_128;

@@ -4,9 +4,8 @@
 use std::collections::{BTreeSet, HashSet};
 
 use bytes::Bytes;
-use lakesweep_core::Result;
-use lakesweep_core::storage::locate;
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Result, locate};
+use lakesweep_engine::Context;
 use lakesweep_engine::repair::Examination;
 
 use super::IcebergRepair;

@@ -11,9 +11,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::IndexMap;
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
 use lakesweep_core::report::{Damage, FileKind, Harm, Remedy};
+use lakesweep_core::{Result, Table};
 use lakesweep_engine::repair::{Examination, Reading};
 
 use crate::change::Listed;

@@ -1,10 +1,9 @@
 //! The metadata file that the catalog points at.
 
-use lakesweep_core::catalog::{Entry, Pointer, Table, inflate};
+use lakesweep_core::catalog::{Entry, Pointer, inflate};
 use lakesweep_core::report::{Damage, FileKind, Remedy};
-use lakesweep_core::storage::locate;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Result, Table, locate};
+use lakesweep_engine::Context;
 use lakesweep_engine::keys::is_iceberg_metadata;
 use lakesweep_engine::repair::{Examination, Reading};
 use serde::de::IgnoredAny;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use lakesweep_core::dating::Dated;
+use lakesweep_core::Dated;
 use lakesweep_rows::{DeleteFile, Input, Mask, Replacement, Visited};
 
 use super::applying::{Applying, Deletes};

@@ -6,14 +6,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use lakesweep_core::storage::locate;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Result, locate};
 use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
 use lakesweep_engine::sweep::drops::Origin;
-use lakesweep_engine::sweep::guard::Approved;
-use lakesweep_engine::table::Purpose;
-use lakesweep_rows::{LayoutOrigin, Replacement};
+use lakesweep_engine::table::{Finished, Purpose};
+use lakesweep_engine::{Approved, Context};
+use lakesweep_rows::LayoutOrigin;
 
 use super::IcebergRewrite;
 use super::change::{Change, Plan};
@@ -32,10 +30,9 @@ impl IcebergRewrite {
         &mut self,
         ctx: &Context,
         approved: &Approved,
-        purpose: Purpose,
-        replacements: &[Replacement],
-        label: Option<&str>,
+        work: Finished<'_>,
     ) -> Result<Option<Origin>> {
+        let Finished { purpose, replacements, label } = work;
         let read_at = replacements.first().and_then(|replacement| replacement.read_at);
         let (undoes, start) = (purpose == Purpose::Undo, read_at.unwrap_or(self.table.metadata.last_sequence_number));
         let mut snapshot = NewSnapshot::new(if purpose == Purpose::Compaction { "replace" } else { "overwrite" });

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
-use lakesweep_core::Result;
-use lakesweep_core::dating::Dated;
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Dated, Result};
+use lakesweep_engine::Context;
 use lakesweep_rows::{Mask, PartitionValue, referenced_files};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_128;

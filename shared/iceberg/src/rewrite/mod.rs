@@ -14,17 +14,14 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lakesweep_core::Result;
-use lakesweep_core::catalog::{DATA_PATHS, Table};
-use lakesweep_core::dating::{Question, Reader};
-use lakesweep_core::refusal::Refusal;
+use lakesweep_core::catalog::DATA_PATHS;
+use lakesweep_core::dating::Reader;
 use lakesweep_core::report::RewriteReport;
-use lakesweep_core::storage::Location;
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Location, Question, Refusal, Result, Table};
 use lakesweep_engine::sweep::drops::Origin;
-use lakesweep_engine::sweep::guard::Approved;
-use lakesweep_engine::table::{Purpose, Rewound, Rewritable, Search};
-use lakesweep_rows::{Input, Layout, Mask, Replacement, Shape, Visited, mark, mark_in};
+use lakesweep_engine::table::{Finished, Purpose, Rewound, Rewritable, Search};
+use lakesweep_engine::{Approved, Context};
+use lakesweep_rows::{Input, Layout, Mask, Shape, Visited, mark, mark_in};
 
 use self::inventory::Inventory;
 pub use self::inventory::{Data, Manifests};
@@ -196,14 +193,7 @@ impl Rewritable for IcebergRewrite {
         Ok(RewriteReport { merged_manifests, ..RewriteReport::default() })
     }
 
-    async fn commit(
-        &mut self,
-        ctx: &Context,
-        approved: &Approved,
-        purpose: Purpose,
-        replacements: &[Replacement],
-        label: Option<&str>,
-    ) -> Result<Option<Origin>> {
-        self.replace(ctx, approved, purpose, replacements, label).await
+    async fn commit(&mut self, ctx: &Context, approved: &Approved, work: Finished<'_>) -> Result<Option<Origin>> {
+        self.replace(ctx, approved, work).await
     }
 }

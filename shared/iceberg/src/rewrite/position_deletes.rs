@@ -3,11 +3,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use lakesweep_core::Result;
 use lakesweep_core::report::RewriteReport;
-use lakesweep_core::storage::locate;
-use lakesweep_engine::context::Context;
-use lakesweep_engine::sweep::guard::Approved;
+use lakesweep_core::{Result, locate};
+use lakesweep_engine::{Approved, Context};
 use lakesweep_rows::{DeleteFile, DeleteForm, Deleted, Loaded, Mask, Replacement, follow};
 
 use super::IcebergRewrite;

@@ -4,9 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, stream};
 use lakesweep_core::catalog::Pointer;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Refusal, Result};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::drops::{LABEL, Origin, RUN};
 use lakesweep_engine::table::{Rewound, Search, Since};
 use serde_json::{Map, Value};

@@ -4,8 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, TimeUnit};
-use lakesweep_core::Result;
-use lakesweep_core::refusal::Refusal;
+use lakesweep_core::{Refusal, Result};
 use lakesweep_rows::{
     ALIASES, DEFAULT, Encoding, Shape, UUID, VARIANT, codec, decimal_type, field, variant_type, with_fact,
 };

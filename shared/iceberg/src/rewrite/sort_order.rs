@@ -1,8 +1,7 @@
 //! An Iceberg table's sort order, as compaction follows it.
 
 use arrow_schema::{DataType, SortOptions};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Refusal, Result};
 use lakesweep_rows::{Layout, LayoutOrigin, Order, Shape, SortKey, Transform};
 use serde::Deserialize;
 

@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use lakesweep_core::catalog::Table;
 use lakesweep_core::policy::Class;
-use lakesweep_core::storage::{Location, Object};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
-use lakesweep_engine::state::{Format, State, digest};
+use lakesweep_core::storage::Object;
+use lakesweep_core::{Error, Location, Result, Table};
+use lakesweep_engine::state::{Format, digest};
+use lakesweep_engine::{Context, State};
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 const FOLDER: &str = "tables";
@@ -19,7 +19,7 @@ const OWNER: &str = ".tiers.json";
 pub const UNCERTAIN: Class = Class::Standard;
 
 /// The tag that each object was given. Stored as a version byte, then a hash and a class for each.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ledger(HashMap<u64, Class>);
 
 /// An object that is written again loses its tags, so its version is part of what it is known by.

@@ -1,7 +1,8 @@
 //! What a move to a colder class saves and costs. A gigabyte is 2^30 bytes, as on an AWS bill.
 
+use lakesweep_core::Tally;
 use lakesweep_core::policy::{Class, Policy};
-use lakesweep_core::report::{Money, Tally};
+use lakesweep_core::report::Money;
 use lakesweep_core::storage::Speed;
 
 /// Lifecycle rules leave smaller objects where they are.

@@ -2,13 +2,14 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
-use lakesweep_core::catalog::{HiveTable, Table};
-use lakesweep_core::dating::{Basis, Cutoff, Dated, Question};
+use lakesweep_core::catalog::HiveTable;
+use lakesweep_core::dating::{Basis, Cutoff};
 use lakesweep_core::policy::Class;
-use lakesweep_core::report::{Tally, count, rounded};
-use lakesweep_core::storage::{Location, Object, Offline, Speed, Thaw};
-use lakesweep_core::{Error, Result, clock};
-use lakesweep_engine::context::Context;
+use lakesweep_core::report::rounded;
+use lakesweep_core::storage::Part;
+use lakesweep_core::storage::{Object, Offline, Speed, Thaw};
+use lakesweep_core::{Dated, Deadline, Error, Location, Question, Result, Table, Tally, clock, count};
+use lakesweep_engine::Context;
 use serde::Serialize;
 
 use super::money;
@@ -74,7 +75,8 @@ async fn candidates(ctx: &Context, table: &Table, source: &Opened, request: Requ
         Some(_) => others += u64::from(object.class.is_some_and(Class::is_offline)),
         None => {}
     };
-    let elsewhere = source.data_files(ctx, table, &questions, &mut visit).await?;
+    let elsewhere =
+        source.data_files(ctx, table, &questions, (&mut vec![Part::default()], Deadline::NEVER), &mut visit).await?;
     for Elsewhere { uri, .. } in elsewhere.into_iter().filter(|place| may_hold(&place.answers)) {
         let Some(place) = Location::parse(&uri).filter(|place| !place.is_local()) else { continue };
         if matches!(source, Opened::Hive(_)) {

@@ -2,18 +2,14 @@
 
 use std::collections::HashMap;
 
-use async_trait::async_trait;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::Deadline;
-use lakesweep_core::dating::{Basis, Dated, Question};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::storage::{Location, Object, Page, Part, Tiers, Visitor};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::dating::Basis;
+use lakesweep_core::storage::{Object, Page, Part, Tiers, Visitor};
+use lakesweep_core::{Dated, Deadline, Error, Location, Question, Refusal, Result, Table};
 use lakesweep_engine::folder::{PartitionDates, projected_layout};
 use lakesweep_engine::keys::{is_hidden, is_table_metadata};
-use lakesweep_engine::sweep::guard::{self, Approved, Proposal};
+use lakesweep_engine::sweep::guard::{self, Proposal};
 use lakesweep_engine::table::SqlType;
+use lakesweep_engine::{Approved, Context};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::opened::Opened;
@@ -44,9 +40,8 @@ struct Matcher<'a> {
     visit: Visit<'a>,
 }
 
-#[async_trait]
-impl Visitor for Matcher<'_> {
-    async fn visit(&mut self, page: Page) -> Result<()> {
+impl Matcher<'_> {
+    fn visit(&mut self, page: Page) -> Result<()> {
         for object in page.objects {
             let key = &object.key;
             let by_column = match &self.known {
@@ -103,12 +98,14 @@ impl Opened {
         })
     }
 
-    /// Visits each object in the table's location, and answers with what of the table lies elsewhere.
+    /// Visits the objects in `parts` of the table's location, which hold what is left at the deadline. Answers with what
+    /// of the table lies elsewhere.
     pub async fn data_files(
         &self,
         ctx: &Context,
         table: &Table,
         questions: &[Question],
+        (parts, deadline): (&mut Vec<Part>, Deadline),
         visit: Visit<'_>,
     ) -> Result<Vec<Elsewhere>> {
         let (root, mut questions) = (self.root(), questions.to_vec());
@@ -162,6 +159,6 @@ impl Opened {
             }
         };
         let mut matcher = Matcher { root, known, questions: &questions, visit };
-        ctx.storage.walk(root, &mut vec![Part::default()], Deadline::NEVER, &mut matcher).await.map(|_| outside)
+        ctx.storage.walk(root, parts, deadline, &mut |page| matcher.visit(page)).await.map(|_| outside)
     }
 }

@@ -3,17 +3,15 @@
 use std::collections::{BTreeMap, HashSet};
 
 use jiff::SignedDuration;
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::Step;
-use lakesweep_core::dating::{Basis, Cutoff, Dated, Question};
-use lakesweep_core::policy::{Age, Archive, Class, DAY_MS, DayEdge, Terms};
-use lakesweep_core::report::{ArchiveReport, TableReport, Tally, count};
-use lakesweep_core::storage::Object;
-use lakesweep_engine::context::Context;
-use lakesweep_engine::runner::Runner;
+use lakesweep_core::dating::{Basis, Cutoff};
+use lakesweep_core::policy::{Age, Archive, Class, DAY_MS, DayEdge};
+use lakesweep_core::report::ArchiveReport;
+use lakesweep_core::storage::{Object, Part};
+use lakesweep_core::{Dated, Question, Result, Step, Table, TableReport, Tally, Terms, count};
 use lakesweep_engine::sweep::guard;
 use lakesweep_engine::sweep::sharing::Lent;
+use lakesweep_engine::{Context, Runner};
+use serde::{Deserialize, Serialize};
 
 use super::ledger::{Ledger, object_id};
 use super::money::{self, SMALLEST_MOVED};
@@ -31,6 +29,12 @@ struct Sorting<'a> {
     archive: &'a Archive,
     before: &'a Ledger,
     lent: Lent,
+    found: &'a mut Found,
+}
+
+/// What the pass has found so far. It is saved at a pause.
+#[derive(Default, Serialize, Deserialize)]
+struct Found {
     retagging: Retagging,
     /// The files that stay online for the sake of another table.
     kept_for: BTreeMap<String, Tally>,
@@ -38,6 +42,7 @@ struct Sorting<'a> {
     /// Files whose data is due for an offline tier, though the objects are younger than that.
     rewritten: HashSet<String>,
     oldest_rewritten_ms: i64,
+    outside: u64,
 }
 
 fn questions(ctx: &Context, terms: &Terms, archive: &Archive) -> Vec<Question> {
@@ -69,7 +74,7 @@ impl Sorting<'_> {
         let is_online = !object.class.is_some_and(Class::is_offline);
         match self.lent.borrower_of(&object.key) {
             Some(borrower) if coldest.is_offline() && is_online => {
-                *self.kept_for.entry(borrower.to_owned()).or_default() += Tally::one(object.size);
+                *self.found.kept_for.entry(borrower.to_owned()).or_default() += Tally::one(object.size);
                 classes.find(|class| !class.is_offline())
             }
             _ => Some(coldest),
@@ -79,7 +84,7 @@ impl Sorting<'_> {
     fn visit(&mut self, object: Object, answers: Option<&[Dated]>) {
         // A file that has left the table keeps its tag, which must still be known if it is to be taken back.
         let (id, tagged) = (object_id(&object), self.before.get(object_id(&object)));
-        self.retagging.ledger.set(id, tagged);
+        self.found.retagging.ledger.set(id, tagged);
         let Some(answers) = answers else { return };
         let (by_tier, rest) = answers.split_at(self.archive.tiers.len());
         // In a real run, retention has been here first.
@@ -88,37 +93,45 @@ impl Sorting<'_> {
         }
         let tier = self.tier(&object, by_tier);
         let (file, current) = (Tally::one(object.size), object.class.unwrap_or(Class::Standard));
-        *self.report.classes.entry(current).or_default() += file;
+        *self.found.report.classes.entry(current).or_default() += file;
         if current.is_offline() && !tier.is_some_and(Class::is_offline) {
-            self.report.offline_too_soon += file;
+            self.found.report.offline_too_soon += file;
         }
         if let Some(due) = tier.filter(|due| *due > current) {
             if object.size < SMALLEST_MOVED {
-                self.report.too_small += file;
+                self.found.report.too_small += file;
             } else {
-                *self.report.to_move.entry(due).or_default() += file;
+                *self.found.report.to_move.entry(due).or_default() += file;
                 let months_left = (0..)
                     .zip(rest.iter().skip(2))
                     .find(|(_, dated)| **dated == Dated::Old)
                     .map_or(MONTHS_AHEAD, |(months, _)| months);
                 let months_unused = (due.minimum_days() / 30 - months_left).max(0);
-                self.report.deleted_early += if months_unused > 0 { file } else { Tally::default() };
-                money::add_move(&mut self.report.money, &self.ctx.policy, (current, due), object.size, months_unused);
+                self.found.report.deleted_early += if months_unused > 0 { file } else { Tally::default() };
+                money::add_move(
+                    &mut self.found.report.money,
+                    &self.ctx.policy,
+                    (current, due),
+                    object.size,
+                    months_unused,
+                );
             }
         }
         if tier.is_none() && matches!(by_tier[0], Dated::Null | Dated::Unreadable | Dated::Unknown) {
-            self.report.undated += file;
+            self.found.report.undated += file;
         }
         match (tier.is_some_and(Class::is_offline), rest[0] == Dated::Old) {
             (true, false) => {
-                self.oldest_rewritten_ms = self.oldest_rewritten_ms.min(object.modified_ms);
-                self.rewritten.insert(object.key.clone());
+                self.found.oldest_rewritten_ms = self.found.oldest_rewritten_ms.min(object.modified_ms);
+                self.found.rewritten.insert(object.key.clone());
             }
-            (false, true) if self.archive.first_offline().is_some() => self.report.old_objects_with_recent_data += 1,
+            (false, true) if self.archive.first_offline().is_some() => {
+                self.found.report.old_objects_with_recent_data += 1
+            }
             _ => {}
         }
         if tagged != tier {
-            self.retagging.add(Retag { key: object.key, id, class: tier });
+            self.found.retagging.add(Retag { key: object.key, id, class: tier });
         }
     }
 }
@@ -145,21 +158,24 @@ pub async fn run(ctx: &Context, table: &Table, report: &mut TableReport, runner:
     }
 
     let (questions, before) = (questions(ctx, &terms, archive), Ledger::load(&ctx.state, source.root()).await?);
-    let mut sorting = Sorting {
-        ctx,
-        archive,
-        before: &before,
-        lent,
-        retagging: Retagging::default(),
-        kept_for: BTreeMap::new(),
-        report: report.archive.take().map(ArchiveReport::carry_counts).unwrap_or_default(),
-        rewritten: HashSet::new(),
-        oldest_rewritten_ms: i64::MAX,
-    };
-    let outside =
-        source.data_files(ctx, table, &questions, &mut |object, answers| sorting.visit(object, answers)).await?.len()
-            as u64;
-    let Sorting { retagging, kept_for, report: mut found, rewritten, oldest_rewritten_ms, .. } = sorting;
+    let premise = format!("{} {archive} {:?}", source.root(), terms.retention.as_deref().map(ToString::to_string));
+    let place = runner.place(ctx, table, "archive", &premise);
+    let (mut parts, mut found) = place.load().await?.unwrap_or_else(|| {
+        let report = report.archive.clone().map(ArchiveReport::carry_counts).unwrap_or_default();
+        (vec![Part::default()], Found { report, oldest_rewritten_ms: i64::MAX, ..Found::default() })
+    });
+    let mut step = Step::Done(());
+    if !parts.is_empty() {
+        let mut sorting = Sorting { ctx, archive, before: &before, lent, found: &mut found };
+        let visit = &mut |object, answers: Option<&[Dated]>| sorting.visit(object, answers);
+        found.outside = source.data_files(ctx, table, &questions, (&mut parts, deadline), visit).await?.len() as u64;
+        // A listing that has used up the time leaves the tags a turn of their own.
+        step = if deadline.passed() { Step::Continue } else { step };
+    }
+    if place.leave(step, &(&parts, &found)).await? == Step::Continue {
+        return Ok(Step::Continue);
+    }
+    let Found { retagging, kept_for, report: mut found, rewritten, oldest_rewritten_ms, outside } = found;
     found.money.finish();
     found.offline_before = archive
         .tiers

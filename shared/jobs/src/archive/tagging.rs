@@ -1,14 +1,11 @@
 //! Puts the tags on, and takes them off.
 
 use futures::{StreamExt, stream};
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{Deadline, Step};
 use lakesweep_core::policy::Class;
-use lakesweep_core::report::{TableReport, count};
-use lakesweep_core::storage::{Location, Tiers};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
-use lakesweep_engine::sweep::guard::Approved;
+use lakesweep_core::storage::Tiers;
+use lakesweep_core::{Deadline, Error, Location, Result, Step, Table, TableReport, count};
+use lakesweep_engine::{Approved, Context};
+use serde::{Deserialize, Serialize};
 
 use super::ledger::{Ledger, UNCERTAIN};
 
@@ -24,7 +21,7 @@ const MOST_AT_ONCE: usize = 1_000_000;
 const HOPELESS: u64 = 200;
 
 /// A tag to put on, change or, with no class, take off.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Retag {
     pub key: String,
     pub id: u64,
@@ -48,7 +45,7 @@ async fn retag(tiers: &dyn Tiers, at: &Location, class: Option<Class>) -> Result
 }
 
 /// The tags of one table that are to change.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Retagging {
     /// What the objects have now.
     pub ledger: Ledger,

@@ -1,15 +1,12 @@
 //! The Athena view that shows only a table's recent rows.
 
 use base64::Engine;
-use lakesweep_core::Result;
-use lakesweep_core::catalog::{Entry, Table, ViewDefinition};
+use lakesweep_core::catalog::{Entry, ViewDefinition};
 use lakesweep_core::dating::{Basis, Format, Unit};
 use lakesweep_core::policy::{Archive, View};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::report::TableReport;
-use lakesweep_engine::context::Context;
-use lakesweep_engine::sweep::guard::Approved;
+use lakesweep_core::{Refusal, Result, Table, TableReport};
 use lakesweep_engine::table::{SqlType, quoted};
+use lakesweep_engine::{Approved, Context};
 use serde_json::json;
 
 use crate::opened::Opened;

@@ -1,8 +1,7 @@
 //! Works out from a table's erasures what a repair must not bring back.
 
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Result, Table};
+use lakesweep_engine::Context;
 use lakesweep_engine::erasure_request::{Summary, request_ids};
 use lakesweep_engine::repair::Bar;
 

@@ -2,12 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_core::report::{count, grouped};
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::report::grouped;
+use lakesweep_core::{Deadline, Error, Location, Result, Step, Table, count};
+use lakesweep_engine::Context;
 use lakesweep_engine::erasure_request::Request;
 use lakesweep_people::{Person, cell};
 

@@ -1,13 +1,10 @@
 //! The certificate, once one run has shown every table of a request to be clean.
 
 use jiff::Timestamp;
-use lakesweep_core::Result;
-use lakesweep_core::catalog::{Kind, Table};
-use lakesweep_core::clock::{self, Deadline, Step};
 use lakesweep_core::report::ErasureState;
-use lakesweep_core::storage::Location;
+use lakesweep_core::{Deadline, Kind, Location, Result, Step, Table, clock};
+use lakesweep_engine::State;
 use lakesweep_engine::erasure_request::{Request, Summary, certificate_key, destroy_identifiers, request_ids};
-use lakesweep_engine::state::State;
 use lakesweep_people::NearMatches;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};

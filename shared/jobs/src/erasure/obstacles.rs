@@ -2,12 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
 use lakesweep_core::policy::Class;
-use lakesweep_core::report::count;
-use lakesweep_core::storage::{Location, Speed};
-use lakesweep_engine::context::Context;
+use lakesweep_core::storage::Speed;
+use lakesweep_core::{Location, Result, Table, count};
+use lakesweep_engine::Context;
 use lakesweep_engine::erasure_request::Request;
 use lakesweep_people::Unread;
 

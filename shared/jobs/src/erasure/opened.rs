@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use lakesweep_core::catalog::{Kind, Table, qualified};
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::catalog::qualified;
+use lakesweep_core::{Error, Kind, Location, Result, Table};
+use lakesweep_engine::Context;
 use lakesweep_engine::erasure_request::Request;
 use lakesweep_engine::sweep::sharing::{self, Extent};
 use lakesweep_people::columns::{self, Binding, Column, KeyType};

@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
-use lakesweep_core::policy::{DAY_MS, Terms};
+use lakesweep_core::Terms;
+use lakesweep_core::policy::DAY_MS;
 use lakesweep_core::report::ErasureState;
-use lakesweep_engine::context::Context;
+use lakesweep_engine::Context;
 use lakesweep_engine::keys::is_hidden_in_any;
 use lakesweep_engine::table::Due;
 use lakesweep_people::Unread;

@@ -1,15 +1,12 @@
 //! Our own journal and reports from before a request name files, and a file may be named for a person. Before the
 //! certificate is written they pass the request's veil, as everything since has.
 
-use async_trait::async_trait;
 use futures::future::try_join_all;
-use lakesweep_core::Result;
-use lakesweep_core::clock::{Deadline, Step};
 use lakesweep_core::policy::DAY_MS;
-use lakesweep_core::report::count;
-use lakesweep_core::storage::{Page, Part, Visitor};
+use lakesweep_core::storage::{Page, Part};
+use lakesweep_core::{Deadline, Result, Step, count};
+use lakesweep_engine::State;
 use lakesweep_engine::erasure_request::Request;
-use lakesweep_engine::state::State;
 use lakesweep_engine::sweep::apply::destroy_earlier_versions;
 use lakesweep_engine::veil::Veil;
 use serde::{Deserialize, Serialize};
@@ -23,21 +20,6 @@ struct Progress {
     after: String,
     /// The records that name somebody, and that we may not change.
     denied: u64,
-}
-
-struct Earlier {
-    before_ms: i64,
-    keys: Vec<String>,
-}
-
-#[async_trait]
-impl Visitor for Earlier {
-    async fn visit(&mut self, page: Page) -> Result<()> {
-        let is_text = |key: &str| [".json", ".jsonl", ".html"].iter().any(|ending| key.ends_with(ending));
-        let earlier = page.objects.into_iter().filter(|own| own.modified_ms < self.before_ms && is_text(&own.key));
-        self.keys.extend(earlier.map(|own| own.key));
-        Ok(())
-    }
 }
 
 /// Answers whether the record is now free of the identifiers, in all of its versions.
@@ -64,14 +46,19 @@ pub async fn cover(state: &State, request: &Request, deadline: Deadline) -> Resu
     let progress_key = format!("erasures/{}/own-records.json", request.summary.id);
     let mut progress: Progress = state.load(&progress_key).await?.unwrap_or_default();
     // A run that was under way when the request was made does not know of it.
-    let mut earlier = Earlier { before_ms: request.summary.created.as_millisecond() + DAY_MS, keys: Vec::new() };
+    let (before_ms, mut earlier) = (request.summary.created.as_millisecond() + DAY_MS, Vec::new());
+    let is_text = |key: &str| [".json", ".jsonl", ".html"].iter().any(|ending| key.ends_with(ending));
+    let mut note = |page: Page| {
+        let own = page.objects.into_iter().filter(|own| own.modified_ms < before_ms && is_text(&own.key));
+        earlier.extend(own.map(|own| own.key).filter(|key| *key > progress.after));
+        Ok(())
+    };
     let mut parts = FOLDERS.map(|folder| Part::of(folder.to_owned())).to_vec();
-    let _ = state.storage().walk(&state.root, &mut parts, Deadline::NEVER, &mut earlier).await?;
-    earlier.keys.retain(|key| *key > progress.after);
-    earlier.keys.sort();
+    let _ = state.storage().walk(&state.root, &mut parts, Deadline::NEVER, &mut note).await?;
+    earlier.sort();
 
     let veil = Request::veil(std::slice::from_ref(request));
-    for (index, wave) in earlier.keys.chunks(PARALLEL_RECORDS).enumerate() {
+    for (index, wave) in earlier.chunks(PARALLEL_RECORDS).enumerate() {
         if index > 0 && deadline.passed() {
             return state.save(&progress_key, &progress).await.map(|()| Step::Continue);
         }

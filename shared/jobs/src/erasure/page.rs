@@ -1,7 +1,8 @@
 //! The certificate as one page, for somebody outside engineering to read and print.
 
 use jiff::Timestamp;
-use lakesweep_core::report::{count, grouped};
+use lakesweep_core::count;
+use lakesweep_core::report::grouped;
 use lakesweep_people::NearMatches;
 
 use super::certificate::{Certificate, Certified};

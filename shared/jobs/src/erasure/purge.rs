@@ -3,15 +3,12 @@
 
 use std::collections::HashSet;
 
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_core::report::{Reason, TableReport};
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::report::Reason;
+use lakesweep_core::{Deadline, Error, Location, Result, Step, Table, TableReport};
 use lakesweep_engine::sweep::apply::{self, Deletion, Progress};
-use lakesweep_engine::sweep::guard::{self, Approved, Proposal};
+use lakesweep_engine::sweep::guard::{self, Proposal};
 use lakesweep_engine::sweep::journal::{Doomed, Intent, Rules, Spool};
+use lakesweep_engine::{Approved, Context};
 use serde::{Deserialize, Serialize};
 
 use super::scan::Trace;

@@ -3,13 +3,10 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_core::storage::{Location, Page, Part, Past, Storage, Version, Visitor};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::storage::{Page, Past, Version};
+use lakesweep_core::{Deadline, Error, Location, Result, Step, Storage, Table};
+use lakesweep_engine::Context;
 use lakesweep_engine::keys::in_table_log;
 use lakesweep_engine::state::digest;
 use lakesweep_engine::sweep::sharing::Extent;
@@ -114,18 +111,6 @@ fn current(key: String, id: String, size: u64, modified_ms: i64) -> Version {
     Version { key, id, size, modified_ms, is_latest: true, is_marker: false, class: None }
 }
 
-struct Current(Vec<Version>);
-
-#[async_trait]
-impl Visitor for Current {
-    async fn visit(&mut self, page: Page) -> Result<()> {
-        let objects =
-            page.objects.into_iter().map(|own| current(own.key.clone(), own.version(), own.size, own.modified_ms));
-        self.0.extend(objects.chain(page.markers.into_iter().map(|folder| current(folder, String::new(), 0, 0))));
-        Ok(())
-    }
-}
-
 struct Listed {
     folder: Location,
     version: Version,
@@ -151,12 +136,18 @@ async fn is_versioned(ctx: &Context, place: &Location) -> Result<bool> {
 }
 
 async fn list(ctx: &Context, folder: &Location, is_versioned: bool) -> Result<Vec<Listed>> {
-    let mut all = Current(Vec::new());
+    let mut all = Vec::new();
+    let note = |page: Page| {
+        all.extend(
+            page.objects.into_iter().map(|own| current(own.key.clone(), own.version(), own.size, own.modified_ms)),
+        );
+        all.extend(page.markers.into_iter().map(|folder| current(folder, String::new(), 0, 0)));
+    };
     match ctx.storage.versions(folder).filter(|_| is_versioned) {
-        Some(versions) => all.0 = versions.all(folder, "").await?,
-        None => drop(ctx.storage.walk(folder, &mut vec![Part::default()], Deadline::NEVER, &mut all).await?),
+        Some(versions) => all = versions.all(folder, "").await?,
+        None => ctx.storage.walk_all(folder, note).await?,
     }
-    Ok(all.0.into_iter().map(|version| Listed { folder: folder.clone(), version, is_versioned }).collect())
+    Ok(all.into_iter().map(|version| Listed { folder: folder.clone(), version, is_versioned }).collect())
 }
 
 /// In place of a listing, for storage that has none. Its files are never written twice.

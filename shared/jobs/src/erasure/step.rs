@@ -1,15 +1,11 @@
 //! One request's turn in one table: whether it is due, where it left off, and what is reported and saved afterwards.
 
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::Step;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::report::{ErasureState, TableReport, count};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::report::ErasureState;
+use lakesweep_core::{Error, Refusal, Result, Step, Table, TableReport, count};
 use lakesweep_engine::erasure_request::{Request, Summary};
-use lakesweep_engine::runner::Runner;
 use lakesweep_engine::state::digest;
 use lakesweep_engine::sweep::switch;
+use lakesweep_engine::{Context, Runner};
 
 use super::eraser::{Eraser, Work};
 use super::standing::Standing;

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use lakesweep_core::clock::Deadline;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Deadline, Error, Result};
+use lakesweep_engine::Context;
 use lakesweep_engine::state::digest;
 use lakesweep_engine::tasks::{Kind, Task};
 use lakesweep_people::{Finder, Lookout};

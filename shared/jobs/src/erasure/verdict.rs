@@ -2,11 +2,8 @@
 
 use std::collections::HashMap;
 
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_core::policy::Terms;
-use lakesweep_core::report::{ErasureState, count};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::report::ErasureState;
+use lakesweep_core::{Deadline, Error, Result, Step, Table, Terms, count};
 use lakesweep_people::{Lookout, NearMatches};
 
 use super::eraser::Eraser;

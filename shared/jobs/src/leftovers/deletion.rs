@@ -1,12 +1,11 @@
 //! Deletes one leftover, if it is due. After a pause it lists again what is left.
 
 use async_trait::async_trait;
-use lakesweep_core::catalog::{Sighting, Table};
-use lakesweep_core::clock::{Deadline, Step};
+use lakesweep_core::catalog::Sighting;
 use lakesweep_core::dating::Cutoff;
-use lakesweep_core::report::{Reason, TableReport};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::report::Reason;
+use lakesweep_core::{Deadline, Error, Result, Step, Table, TableReport};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::apply::{self, Deletion, Judge, Progress, Verdict};
 use lakesweep_engine::sweep::drops::{BY_MODIFIED, Dropped};
 use lakesweep_engine::sweep::guard;

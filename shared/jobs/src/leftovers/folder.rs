@@ -2,12 +2,11 @@
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use lakesweep_core::catalog::{Kind, Table, qualified};
-use lakesweep_core::clock::Deadline;
-use lakesweep_core::report::{LeftoverReport, Reason, Tally, count, storage_cost};
-use lakesweep_core::storage::{Location, Object, Page, Part, Visitor};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::catalog::qualified;
+use lakesweep_core::report::{LeftoverReport, Reason, storage_cost};
+use lakesweep_core::storage::{Object, Page, Part, Visitor};
+use lakesweep_core::{Deadline, Error, Kind, Location, Result, Table, Tally, count};
+use lakesweep_engine::Context;
 use lakesweep_engine::keys::{TABLE_LOGS, is_table_metadata};
 use lakesweep_engine::sweep::journal::{Doomed, Spool};
 use lakesweep_engine::sweep::sharing::Lent;

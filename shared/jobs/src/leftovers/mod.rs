@@ -8,13 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::TryStreamExt;
 use jiff::Timestamp;
-use lakesweep_core::Result;
-use lakesweep_core::catalog::{Inventory, Kind, Sighting, Table, qualified};
+use lakesweep_core::catalog::{Inventory, Sighting, qualified};
 use lakesweep_core::policy::{Leftovers, Pattern};
-use lakesweep_core::refusal::Refusal;
 use lakesweep_core::report::LeftoverReport;
-use lakesweep_core::storage::{Location, Part};
-use lakesweep_engine::context::Context;
+use lakesweep_core::storage::Part;
+use lakesweep_core::{Kind, Location, Refusal, Result, Table};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::guard;
 use serde::{Deserialize, Serialize};
 

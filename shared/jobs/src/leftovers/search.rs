@@ -3,10 +3,8 @@
 use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Kind;
-use lakesweep_core::storage::Location;
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Kind, Location, Result};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::overlap::Neighbours;
 
 const PARALLEL_FOLDERS: usize = 16;

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use lakesweep_core::storage::{Bucket, Location, Storage};
-use lakesweep_core::{Cause, Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::storage::Bucket;
+use lakesweep_core::{Cause, Error, Location, Result, Storage};
+use lakesweep_engine::Context;
 use tokio::sync::Mutex;
 
 /// What was being done, and why it failed.

@@ -1,9 +1,9 @@
 //! The totals of recent runs in one small record, so that a page reads no past report.
 
 use jiff::Timestamp;
-use lakesweep_core::Result;
-use lakesweep_core::report::{RunReport, TableReport, rounded};
-use lakesweep_engine::state::State;
+use lakesweep_core::report::{RunReport, rounded};
+use lakesweep_core::{Result, TableReport};
+use lakesweep_engine::State;
 use serde::{Deserialize, Serialize};
 
 const KEY: &str = "runs/history.json";

@@ -10,7 +10,8 @@ mod scope;
 
 use lakesweep_core::Result;
 use lakesweep_core::report::RunReport;
-use lakesweep_engine::state::{State, page_key};
+use lakesweep_engine::State;
+use lakesweep_engine::state::page_key;
 
 pub use self::history::History;
 use self::history::Totals;

@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use lakesweep_core::Result;
-use lakesweep_core::catalog::{Inventory, Kind, Table, qualified};
-use lakesweep_core::report::TableReport;
-use lakesweep_engine::context::Context;
+use lakesweep_core::catalog::{Inventory, qualified};
+use lakesweep_core::{Kind, Result, Table, TableReport};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::guard::is_held;
 
 use crate::advice;

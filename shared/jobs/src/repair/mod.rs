@@ -6,11 +6,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
-use lakesweep_core::catalog::{Kind, Table};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::report::{Damage, RunReport, TableReport};
-use lakesweep_core::{Error, Result, clock};
-use lakesweep_engine::context::Context;
+use lakesweep_core::report::{Damage, RunReport};
+use lakesweep_core::{Error, Kind, Refusal, Result, Table, TableReport, clock};
+use lakesweep_engine::Context;
 use lakesweep_engine::erasure_request::attach;
 use lakesweep_engine::repair::Examination;
 

@@ -3,11 +3,9 @@
 use crate::erasure::bar_of;
 use std::collections::HashSet;
 
-use lakesweep_core::catalog::Table;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::report::{Remedy, RepairReport, TableReport, count};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::report::{Remedy, RepairReport};
+use lakesweep_core::{Error, Refusal, Result, Table, TableReport, count};
+use lakesweep_engine::Context;
 use lakesweep_engine::repair::{Examination, Repairable};
 use lakesweep_engine::sweep::guard::{self, Proposal};
 use lakesweep_engine::sweep::switch;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use lakesweep_core::{Result, clock};
-use lakesweep_engine::context::Context;
-use lakesweep_engine::state::{State, digest};
+use lakesweep_engine::state::digest;
 use lakesweep_engine::table::{Rewritable, Search};
+use lakesweep_engine::{Context, State};
 use lakesweep_rows::Replacement;
 use serde::{Deserialize, Serialize};
 

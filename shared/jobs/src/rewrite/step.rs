@@ -1,11 +1,7 @@
 //! `rows: true` and the `compact` section, for one table.
 
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::Step;
-use lakesweep_core::report::{TableReport, count};
-use lakesweep_engine::context::Context;
-use lakesweep_engine::runner::Runner;
+use lakesweep_core::{Result, Step, Table, TableReport, count};
+use lakesweep_engine::{Context, Runner};
 
 use super::pass::{Goal, Progress, Rewrite};
 

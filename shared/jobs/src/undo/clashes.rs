@@ -14,8 +14,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Fields};
 use foldhash::HashMap;
-use lakesweep_core::Result;
-use lakesweep_core::storage::Storage;
+use lakesweep_core::{Result, Storage};
 use lakesweep_rows::{Batch, Cells, Feed, Filter, Input, LOGICAL, Reading, Shape};
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use lakesweep_core::Result;
-use lakesweep_core::dating::{Dated, Question};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Dated, Question, Result};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::drops::Dropped;
 use lakesweep_engine::table::{Rewound, Rewritable, Since};
 use lakesweep_rows::Input;

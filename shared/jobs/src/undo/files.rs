@@ -5,18 +5,15 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use lakesweep_core::catalog::Kind;
-use lakesweep_core::dating::{Cutoff, Question};
-use lakesweep_core::refusal::Refusal;
+use lakesweep_core::dating::Cutoff;
 use lakesweep_core::report::UndoReport;
-use lakesweep_core::storage::{Location, Past, Version, locate};
+use lakesweep_core::storage::{Past, Version};
 use lakesweep_core::workers::compute;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Kind, Location, Question, Refusal, Result, locate};
 use lakesweep_engine::sweep::drops::{AgedRows, Dropped, Fate, Origin};
-use lakesweep_engine::sweep::guard::Approved;
 use lakesweep_engine::sweep::record::Record;
-use lakesweep_engine::table::{Purpose, Rewound, Rewritable, Search};
+use lakesweep_engine::table::{Finished, Purpose, Rewound, Rewritable, Search};
+use lakesweep_engine::{Approved, Context};
 use lakesweep_rows::{Budget, Input, Job, Replacement};
 
 use super::Options;
@@ -245,7 +242,8 @@ impl Restore<'_> {
         let undeleting = stream::iter(&whole).map(|input| undelete(ctx, approved, input, options.revival));
         undeleting.buffer_unordered(PARALLEL_FILES).try_collect::<()>().await?;
         let label = self.undo_label();
-        if self.table.commit(self.past, approved, Purpose::Undo, &replacements, Some(&label)).await?.is_none() {
+        let work = Finished { purpose: Purpose::Undo, replacements: &replacements, label: Some(&label) };
+        if self.table.commit(self.past, approved, work).await?.is_none() {
             return Ok(None);
         }
         self.record.mark(&ctx.state, Fate::Undone).await?;

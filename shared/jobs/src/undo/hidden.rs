@@ -3,9 +3,8 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use lakesweep_core::Result;
 use lakesweep_core::storage::Version;
-use lakesweep_engine::context::Context;
 use lakesweep_engine::sweep::apply::remove_markers;
-use lakesweep_engine::sweep::guard::Approved;
+use lakesweep_engine::{Approved, Context};
 
 const PARALLEL_COPIES: usize = 32;
 

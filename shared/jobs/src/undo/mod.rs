@@ -10,14 +10,13 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::report::{RunReport, Status, TableReport, UndoReport, count};
-use lakesweep_core::{Error, Result, clock};
-use lakesweep_engine::context::Context;
+use lakesweep_core::report::{RunReport, Status, UndoReport};
+use lakesweep_core::{Error, Refusal, Result, TableReport, clock, count};
 use lakesweep_engine::erasure_request::attach;
 use lakesweep_engine::state::check_id;
 use lakesweep_engine::sweep::drops::{Dropped, Fate};
-use lakesweep_engine::sweep::guard::{self, Approved, Proposal};
+use lakesweep_engine::sweep::guard::{self, Proposal};
+use lakesweep_engine::{Approved, Context};
 
 pub use self::hidden::Revival;
 use crate::discover::{Selection, inventory, neighbours};

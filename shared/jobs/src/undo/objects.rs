@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use lakesweep_core::Result;
 use lakesweep_core::dating::Layout;
-use lakesweep_core::refusal::Refusal;
 use lakesweep_core::report::UndoReport;
-use lakesweep_core::storage::{Location, Past, Storage, Version, locate};
-use lakesweep_engine::context::Context;
+use lakesweep_core::storage::{Past, Version};
+use lakesweep_core::{Location, Refusal, Result, Storage, locate};
+use lakesweep_engine::Context;
 use lakesweep_engine::keys::is_hidden;
 use lakesweep_engine::sweep::drops::{BY_MODIFIED, Dropped, Fate};
 use lakesweep_engine::sweep::journal::Intent;

@@ -12,11 +12,10 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use lakesweep_core::catalog::{
-    Catalog, DELETE_ENABLED, Entry, FileIndex, Inventory, Kind, Pointer, Protocol, Swap, Table, declared_locations,
+    Catalog, DELETE_ENABLED, Entry, FileIndex, Inventory, Pointer, Protocol, Swap, declared_locations,
 };
 use lakesweep_core::policy::{Account, RestSettings};
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Kind, Location, Result, Table};
 use reqwest::Method;
 use serde_json::{Value, json};
 

@@ -11,8 +11,7 @@ use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvid
 use lakesweep_core::catalog::Entry;
 use lakesweep_core::clock::system_now;
 use lakesweep_core::policy::check_private;
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Location, Result};
 use serde_json::Value;
 
 use super::api::{Api, Load, Loaded, Properties};

@@ -5,8 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Location, Result};
 
 use super::Attempt;
 use crate::state::{Format, encode, versioned};

@@ -6,13 +6,12 @@ mod remote;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use lakesweep_core::catalog::Table;
 use lakesweep_core::storage::remove_drafts;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Result, Table};
 
 use self::local::FileLock;
 use self::remote::RemoteLease;
-use crate::context::Context;
+use crate::Context;
 use crate::state::digest;
 
 enum Attempt<T> {

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use lakesweep_core::storage::{Conditional, Location};
-use lakesweep_core::{Error, Result, clock};
+use lakesweep_core::storage::Conditional;
+use lakesweep_core::{Error, Location, Result, clock};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use super::Attempt;
-use crate::state::{Format, State, encode, versioned};
+use crate::State;
+use crate::state::{Format, encode, versioned};
 
 const RENEWAL: Duration = Duration::from_secs(4);
 const TRUSTED: Duration = Duration::from_secs(8);

@@ -6,7 +6,7 @@
 use lakesweep_core::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::context::Context;
+use crate::Context;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(tag = "reading", rename_all = "snake_case")]

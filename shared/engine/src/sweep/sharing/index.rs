@@ -6,18 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use jiff::{SignedDuration, Timestamp};
-use lakesweep_core::catalog::{Kind, Outage, Table};
-use lakesweep_core::clock::{self, Deadline, Step};
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::catalog::Outage;
+use lakesweep_core::{Deadline, Error, Kind, Location, Refusal, Result, Step, Table, clock};
 use serde::{Deserialize, Serialize};
 
 use super::crashes::Underway;
 use super::reach::{Reach, list_catalogs};
 use super::references::{self, Extent, Version};
-use crate::context::Context;
-use crate::state::State;
+use crate::{Context, State};
 
 const CACHE_KEY: &str = "tables/references.json";
 const PARALLEL_TABLES: usize = 16;

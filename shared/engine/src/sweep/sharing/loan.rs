@@ -3,13 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use lakesweep_core::Result;
-use lakesweep_core::catalog::{FileIndex, Kind};
-use lakesweep_core::storage::Location;
+use lakesweep_core::catalog::FileIndex;
+use lakesweep_core::{Kind, Location, Result};
 
 use super::index::Notable;
 use super::references::{self, Extent, Version};
-use crate::context::Context;
+use crate::Context;
 use crate::sweep::census::hash;
 use crate::sweep::guard;
 

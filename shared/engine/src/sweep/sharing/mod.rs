@@ -13,9 +13,7 @@ mod references;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use lakesweep_core::Result;
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_core::storage::Location;
+use lakesweep_core::{Deadline, Location, Result, Step};
 use tokio::sync::Mutex;
 
 use self::index::Index;
@@ -24,8 +22,7 @@ use self::loan::Loan;
 pub use self::reach::list_catalogs;
 pub use self::references::{Extent, Reading, Visit, read};
 use super::overlap::Neighbours;
-use crate::context::Context;
-use crate::state::State;
+use crate::{Context, State};
 
 #[derive(Default)]
 pub struct Sharing {

@@ -3,12 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lakesweep_core::Result;
-use lakesweep_core::catalog::{Inventory, Table};
-use lakesweep_core::storage::Location;
+use lakesweep_core::catalog::Inventory;
+use lakesweep_core::{Location, Result, Table};
 use serde::{Deserialize, Serialize};
 
-use crate::context::Context;
+use crate::Context;
 use crate::state::digest;
 
 const KEY: &str = "tables/catalogs.json";

@@ -1,13 +1,12 @@
 //! What one table, of any format, refers to outside its own locations.
 
-use lakesweep_core::catalog::{FileIndex, Kind, Table};
+use lakesweep_core::catalog::FileIndex;
 use lakesweep_core::policy::Snapshots;
-use lakesweep_core::storage::Location;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Kind, Location, Result, Table};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::context::Context;
+use crate::Context;
 
 /// Is told of a URI, perhaps more than once.
 pub type Visit<'a> = &'a mut (dyn FnMut(&str) + Send);

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BinaryArray, new_null_array};
 use arrow_schema::{DataType, Fields};
-use lakesweep_core::storage::{Location, Storage};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Location, Result, Storage};
 use lakesweep_people::{Finder, Finding, Lookout};
 use parquet::basic::Type;
 use parquet::column::page::{Page, PageReader};

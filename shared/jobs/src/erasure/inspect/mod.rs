@@ -7,9 +7,8 @@ mod parquet;
 use std::sync::Arc;
 
 use lakesweep_core::policy::decode_text;
-use lakesweep_core::storage::{Location, Storage};
 use lakesweep_core::workers::{compute, decode};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Location, Result, Storage};
 use lakesweep_engine::keys::is_table_metadata;
 use lakesweep_engine::table::Formats;
 use lakesweep_people::{Finding, Lookout, Unread, json, records};

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, NullArray, RecordBatch, StructArray};
 use futures::TryStreamExt;
-use lakesweep_core::storage::{Location, Storage};
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Location, Result, Storage};
 use lakesweep_people::{Finder, Finding, Lookout, json};
 use lakesweep_rows::{Batches, Cell, ParquetFile, ParquetReader, Text, may_have_spare_entries};
 use parquet::arrow::ProjectionMask;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use lakesweep_core::report::Tally;
-use lakesweep_engine::context::Context;
+use lakesweep_core::Tally;
+use lakesweep_engine::Context;
 use lakesweep_engine::table::calendar::{Day, date, day_of};
 use lakesweep_engine::table::holdings::{End, Pin};
 

@@ -10,12 +10,10 @@ mod versions;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::Deadline;
 use lakesweep_core::policy::Age;
 use lakesweep_core::report::{ErasureReport, Ignored};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Deadline, Error, Result, Table};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::switch::Switch;
 
 pub use self::report::{Audit, Holding, LateErasure, Oldest, Standing, TableAudit};

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use jiff::civil::Date;
-use lakesweep_core::catalog::Kind;
-use lakesweep_core::report::{ErasureState, Ignored, Tally, count};
+use lakesweep_core::report::{ErasureState, Ignored};
+use lakesweep_core::{Kind, Tally, count};
 use lakesweep_engine::table::holdings::Pin;
 use serde::Serialize;
 

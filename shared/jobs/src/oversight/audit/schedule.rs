@@ -6,9 +6,9 @@
 use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
-use lakesweep_core::catalog::Kind;
-use lakesweep_core::policy::{Age, Engine, Terms};
-use lakesweep_engine::context::Context;
+use lakesweep_core::policy::{Age, Engine};
+use lakesweep_core::{Kind, Terms};
+use lakesweep_engine::Context;
 use lakesweep_engine::table::calendar::{Day, Span, first_hour, midnight};
 use lakesweep_engine::table::holdings::{End, Holdings, Keeper, NO_SNAPSHOTS, Pin, later};
 

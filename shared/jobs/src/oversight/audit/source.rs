@@ -3,14 +3,12 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use lakesweep_core::Result;
-use lakesweep_core::catalog::{HiveTable, Kind, Table};
-use lakesweep_core::dating::{Basis, Bound, Column, ColumnType, Cutoff, Dated, Question, Reader};
-use lakesweep_core::policy::Terms;
-use lakesweep_core::refusal::Refusal;
+use lakesweep_core::catalog::HiveTable;
+use lakesweep_core::dating::{Basis, Bound, Column, ColumnType, Cutoff, Reader};
 use lakesweep_core::report::Kept;
-use lakesweep_core::storage::{Location, Object, file_name};
-use lakesweep_engine::context::Context;
+use lakesweep_core::storage::{Object, file_name};
+use lakesweep_core::{Dated, Kind, Location, Question, Refusal, Result, Table, Terms};
+use lakesweep_engine::Context;
 use lakesweep_engine::folder::{Folder, PartitionDates, projected_layout};
 use lakesweep_engine::keys::{is_hidden_in_any, is_table_metadata};
 use lakesweep_engine::sweep::purge::Aged;

@@ -1,16 +1,11 @@
 //! One table's audit: everything that storage holds below its location, held against its metadata and the policy.
 
-use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use lakesweep_core::Result;
-use lakesweep_core::catalog::{Kind, Table};
-use lakesweep_core::clock::Deadline;
-use lakesweep_core::dating::Dated;
-use lakesweep_core::policy::{Age, Terms};
-use lakesweep_core::report::{Tally, count};
-use lakesweep_core::storage::{Bucket, Location, Object, Page, Part, Visitor};
-use lakesweep_engine::context::Context;
+use lakesweep_core::policy::Age;
+use lakesweep_core::storage::{Bucket, Object};
+use lakesweep_core::{Dated, Kind, Location, Result, Table, Tally, Terms, count};
+use lakesweep_engine::Context;
 use lakesweep_engine::keys::is_hidden_in_any;
 use lakesweep_engine::sweep::guard::{self, Proposal};
 use lakesweep_engine::sweep::left::LeftOutside;
@@ -122,8 +117,7 @@ impl Count<'_> {
     }
 
     async fn list(&mut self, root: &Location) -> Result<()> {
-        let storage = &self.ctx.storage;
-        storage.walk(root, &mut vec![Part::default()], Deadline::NEVER, self).await.map(drop)
+        self.ctx.storage.walk_all(root, |page| page.objects.iter().for_each(|object| self.object(object, None))).await
     }
 
     async fn everything(&mut self) -> Result<()> {
@@ -140,14 +134,6 @@ impl Count<'_> {
             self.elsewhere = Some(dating);
             self.list(&place).await?;
         }
-        Ok(())
-    }
-}
-
-#[async_trait]
-impl Visitor for Count<'_> {
-    async fn visit(&mut self, page: Page) -> Result<()> {
-        page.objects.iter().for_each(|object| self.object(object, None));
         Ok(())
     }
 }

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use jiff::Timestamp;
-use lakesweep_core::Result;
-use lakesweep_core::storage::{Location, Object};
-use lakesweep_engine::context::Context;
+use lakesweep_core::storage::Object;
+use lakesweep_core::{Location, Result};
+use lakesweep_engine::Context;
 use lakesweep_engine::table::calendar::instant;
 
 /// Visits each with the time at which it was hidden, which is that of the next newer version or delete marker.

@@ -2,11 +2,9 @@
 
 use std::fmt::Display;
 
-use lakesweep_core::catalog::Table;
-use lakesweep_core::report::TableReport;
-use lakesweep_core::storage::{Location, Part};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::storage::Part;
+use lakesweep_core::{Error, Location, Result, Table, TableReport};
+use lakesweep_engine::Context;
 
 use super::finding::{Check, Problem};
 use super::lifecycle;

@@ -1,9 +1,9 @@
 //! What each kind of catalog does to a table besides listing it.
 
-use lakesweep_core::Error;
-use lakesweep_core::catalog::{Kind, Optimizer, Table};
+use lakesweep_core::catalog::Optimizer;
 use lakesweep_core::policy::{Engine, Server};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Kind, Table};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::guard;
 
 use super::access;

@@ -1,9 +1,9 @@
 //! Lifecycle rules that take what a table needs, and versioned buckets that keep what it has deleted.
 
-use lakesweep_core::catalog::{Kind, Table};
-use lakesweep_core::policy::{Class, Terms};
-use lakesweep_core::storage::{Bucket, LifecycleRule, Location, When};
-use lakesweep_engine::context::Context;
+use lakesweep_core::policy::Class;
+use lakesweep_core::storage::{Bucket, LifecycleRule, When};
+use lakesweep_core::{Kind, Location, Table, Terms};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::guard;
 
 use super::access;

@@ -6,11 +6,9 @@ mod finding;
 mod lifecycle;
 
 use futures::{StreamExt, stream};
-use lakesweep_core::catalog::Table;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::report::{LeftoverReport, count};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::report::LeftoverReport;
+use lakesweep_core::{Error, Refusal, Result, Table, count};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::guard::{self, Proposal};
 use lakesweep_engine::sweep::switch::Switch;
 

@@ -5,8 +5,9 @@ mod runs;
 mod tables;
 mod trouble;
 
+use lakesweep_core::count;
 use lakesweep_core::policy::Age;
-use lakesweep_core::report::{RunReport, Status, count, grouped, size};
+use lakesweep_core::report::{RunReport, Status, grouped, size};
 
 pub use self::markup::Text;
 use self::markup::{folded, money, names, section};

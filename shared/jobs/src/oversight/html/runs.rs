@@ -1,6 +1,7 @@
 //! Bytes and dollars over past runs.
 
-use lakesweep_core::report::{count, grouped, size};
+use lakesweep_core::count;
+use lakesweep_core::report::{grouped, size};
 
 use super::markup::{Text, folded, money, share};
 use crate::oversight::history::Totals;

@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use lakesweep_core::report::{RunReport, Status, TableReport, Tally, count, grouped, size};
+use lakesweep_core::report::{RunReport, Status, grouped, size};
+use lakesweep_core::{TableReport, Tally, count};
 
 use super::markup::{Text, folded, money, share};
 use crate::oversight::history::rewritten_bytes;

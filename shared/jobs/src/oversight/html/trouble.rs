@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use lakesweep_core::report::{RunReport, Status, count, grouped};
+use lakesweep_core::count;
+use lakesweep_core::report::{RunReport, Status, grouped};
 
 use super::markup::{Text, folded, names};
 

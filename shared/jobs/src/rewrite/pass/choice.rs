@@ -4,13 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use lakesweep_core::Result;
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_core::dating::Dated;
 use lakesweep_core::policy::Age;
-use lakesweep_core::storage::{Location, Protection, locate};
+use lakesweep_core::storage::Protection;
 use lakesweep_core::workers::{compute, cores};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Dated, Deadline, Location, Result, Step, locate};
+use lakesweep_engine::Context;
 use lakesweep_engine::table::Rewritable;
 use lakesweep_rows::{Input, Mask, MaskSearch, Probe, Touched};
 

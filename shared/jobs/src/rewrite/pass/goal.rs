@@ -3,12 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use lakesweep_core::Result;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::dating::Question;
 use lakesweep_core::policy::Compact;
-use lakesweep_core::storage::Location;
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Location, Question, Result, Table};
+use lakesweep_engine::Context;
 use lakesweep_engine::state::digest;
 use lakesweep_engine::table::{Purpose, Rewritable};
 use lakesweep_rows::{Budget, Filter, Input, Job, Layout, Shape, Spool};

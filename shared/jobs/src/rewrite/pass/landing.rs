@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use lakesweep_core::report::RewriteReport;
 use lakesweep_core::{Error, Result};
+use lakesweep_engine::Approved;
 use lakesweep_engine::sweep::drops::Dropped;
-use lakesweep_engine::sweep::guard::Approved;
-use lakesweep_engine::table::{Purpose, Rewritable};
+use lakesweep_engine::table::{Finished, Purpose, Rewritable};
 use lakesweep_rows::{Input, Replacement, Visited};
 
 use super::{Rewrite, id};
@@ -40,7 +40,8 @@ impl Rewrite<'_> {
             label = Some(Ledger::announce(&ctx.state, key, done, outside).await?);
         }
         let purpose = if deletes || self.goal.subjects.is_some() { self.goal.purpose() } else { Purpose::Compaction };
-        let origin = table.commit(ctx, approved, purpose, done, label.as_deref()).await?;
+        let origin =
+            table.commit(ctx, approved, Finished { purpose, replacements: done, label: label.as_deref() }).await?;
         if let Some((key, label)) = self.goal.ledger_key.as_ref().zip(label) {
             Ledger::settle(&ctx.state, key, &label, origin.is_some()).await?;
         }

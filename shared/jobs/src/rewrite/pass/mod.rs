@@ -14,20 +14,16 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use indexmap::IndexSet;
-use lakesweep_core::catalog::Table;
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_core::dating::Dated;
-use lakesweep_core::refusal::Refusal;
-use lakesweep_core::report::{Stock, TableReport};
+use lakesweep_core::report::Stock;
 use lakesweep_core::storage::Protection;
 use lakesweep_core::workers::compute;
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Dated, Deadline, Error, Refusal, Result, Step, Table, TableReport};
 use lakesweep_engine::sweep::drops;
-use lakesweep_engine::sweep::guard::{self, Approved, Proposal};
+use lakesweep_engine::sweep::guard::{self, Proposal};
 use lakesweep_engine::sweep::review::Act;
 use lakesweep_engine::table::{Purpose, Rewritable};
 use lakesweep_engine::tasks::Setbacks;
+use lakesweep_engine::{Approved, Context};
 use lakesweep_rows::{Budget, Input, Job, Probe, Replacement};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -48,7 +44,6 @@ const PASSES: u32 = 12;
 
 /// What one invocation hands to the next. Files are known by hashes.
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Progress {
     probed: HashMap<u64, (u64, Probe)>,
     /// For each file that has been looked at, a position among the protections.

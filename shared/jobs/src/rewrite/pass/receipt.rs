@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use arrow_schema::Fields;
-use lakesweep_core::storage::locate;
-use lakesweep_core::{Error, Result, clock};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Error, Result, clock, locate};
+use lakesweep_engine::Context;
 use lakesweep_rows::{Floats, Leaf, Output, ParquetFile, Scalar, Spool, Text, Trail, leaves, row_group_offsets};
 use serde::{Deserialize, Serialize};
 

@@ -5,9 +5,8 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use lakesweep_core::clock::{Deadline, Step};
-use lakesweep_core::{Error, Result};
-use lakesweep_engine::sweep::guard::Approved;
+use lakesweep_core::{Deadline, Error, Result, Step};
+use lakesweep_engine::Approved;
 use lakesweep_engine::table::Rewritable;
 use lakesweep_engine::tasks::{self, Handout, Kind, Task};
 use lakesweep_rows::{Input, Layout, Replacement, Spool};

@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
-use lakesweep_core::Result;
-use lakesweep_core::clock::Deadline;
 use lakesweep_core::workers::{compute, cores};
-use lakesweep_engine::context::Context;
+use lakesweep_core::{Deadline, Result};
+use lakesweep_engine::Context;
 use lakesweep_engine::sweep::guard::{self, Proposal};
 use lakesweep_engine::tasks::{Kind, Task};
 use lakesweep_rows::{Budget, Probe, Replacement};
