@@ -4,6 +4,7 @@ import ssl
 import time
 
 import pytest
+from pyiceberg.table.update import RemoveSnapshotsUpdate
 
 from testbed import traces
 from testbed.aging import day, retention, sweep
@@ -61,6 +62,23 @@ def test_the_next_run_puts_that_tag_back_if_this_one_is_killed(aws, rest, table,
     process = lakesweep.spawn("apply", "--yes")
     gate.wait()
     process.kill(), process.wait(), gate.drop()
+    assert table.refresh().snapshot_by_name("audit") is None
+
+    sweep(lakesweep)
+
+    assert tagged_rows(table) == batch(0, 1).to_pylist()
+
+
+def test_a_run_with_nothing_due_puts_back_a_tag_that_a_late_expiry_has_dropped(aws, rest, table, lakesweep):
+    first, due = table.snapshots()[0].snapshot_id, [snapshot.snapshot_id for snapshot in table.snapshots()[:2]]
+    aws.faults.deny("rest:Commit", times=1)
+    rest.policy({"tables": ["*"], "snapshots": {"older_than": "5d"}})
+    sweep(lakesweep, status="failed")
+    # This run finds that the other's files are needed after all, and closes its journal.
+    rest.policy({"tables": ["*"], "snapshots": {"older_than": "500d"}})
+    sweep(lakesweep, status="unchanged")
+    table.refresh().manage_snapshots().create_tag(first, "audit").commit()
+    table.catalog.commit_table(table, (), (RemoveSnapshotsUpdate(snapshot_ids=due),))
     assert table.refresh().snapshot_by_name("audit") is None
 
     sweep(lakesweep)

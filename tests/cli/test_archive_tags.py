@@ -266,6 +266,16 @@ def test_a_run_in_the_shortest_steps_tags_each_file_once(aws, cloud, lakesweep):
     assert len(aws.requests("s3:PutObject", ".tiers")) > 1
 
 
+def test_a_listing_goes_on_in_the_next_step_and_counts_each_file_once(aws, cloud, lakesweep):
+    _, files = many_files(aws, cloud, 30)
+    aws.s3.page_size = 7
+
+    report = sweep(lakesweep, "--step-ms", 0)["archive"]
+
+    assert (report["tagged_files"], report["too_small"]["files"], set(tagged(aws))) == (30, 30, set(files))
+    assert len(aws.requests("s3:PutObject", "/archive.json")) >= 5
+
+
 def test_a_failure_in_an_early_step_is_not_forgotten(aws, cloud, lakesweep):
     _, files = many_files(aws, cloud, 70)
     aws.faults.deny("s3:PutObjectTagging", match=files[0])

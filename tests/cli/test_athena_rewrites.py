@@ -248,9 +248,10 @@ def test_a_held_table_gets_no_statement(aws, cloud, lakesweep):
     assert not aws.athena.queries
 
 
-def test_athena_is_not_sent_over_an_archived_file(aws, cloud, lakesweep):
+@pytest.mark.parametrize("tier", ["GLACIER_IR", "ONEZONE_IA"])
+def test_athena_is_not_sent_over_an_archived_file(aws, cloud, lakesweep, tier):
     table = on_athena(small_files(Iceberg(cloud), day(0)), compact={})
-    aws.s3.tiers.move(archived := min(table.files()), "GLACIER_IR")
+    aws.s3.tiers.move(archived := min(table.files()), tier)
 
     assert "archived" in sweep(lakesweep, status="refused")["reason"]
     assert (archived in table.files(), verbs(aws)) == (True, [])

@@ -2,7 +2,9 @@
 
 import pytest
 
+from testbed import repetition
 from testbed.aging import CUTOFF, day, retain
+from testbed.tables import Iceberg
 from testbed.trino import Trino
 
 pytestmark = pytest.mark.trino
@@ -41,3 +43,17 @@ def test_a_drop_leaves_the_rows_that_trinos_delete_leaves(trino, cloud, apply, v
     assert [id for id, _ in expected] == [3, 4, 5, 6][version - 1 :]
     trino.sql(f"INSERT INTO db.t VALUES (7, DATE '{day(2)}')")
     assert trino.sql("SELECT * FROM db.t ORDER BY id") == [*expected, [7, str(day(2))]]
+
+
+def test_trino_reads_the_pages_that_a_compaction_has_kept_or_encoded(trino, cloud, apply):
+    table = Iceberg(cloud, repetition.SCHEMA)
+    for first in range(0, 44_000, 11_000):
+        table.write(repetition.rows(first, 11_000))
+    sums = ", ".join(f'checksum("{name}")' for name in repetition.SCHEMA.names)
+    queries = [f"SELECT count(*), {sums} FROM db.t WHERE {text}" for text in ("true", *repetition.FILTERS)]
+    before = [trino.sql(query) for query in queries]
+    table.policy(compact={})
+
+    assert apply()["rewrite"]["written_files"] == 1
+
+    assert [trino.sql(query) for query in queries] == before

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use futures::TryStreamExt;
 use lakesweep_core::dating::Basis;
 use lakesweep_core::policy::Snapshots;
 use lakesweep_core::{Result, Table, Terms};

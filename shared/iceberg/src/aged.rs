@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use lakesweep_core::report::Kept;
 use lakesweep_core::{Dated, Result, Table, TableReport, Tally, count};
 use lakesweep_engine::Context;

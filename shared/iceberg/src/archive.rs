@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use lakesweep_core::{Dated, Question, Result};
 use lakesweep_engine::Context;
 use lakesweep_engine::table::{Archivable, SqlType};

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use indexmap::IndexSet;
 use lakesweep_core::catalog::Protocol;
 use lakesweep_core::policy::Snapshots;

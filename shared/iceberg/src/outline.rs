@@ -1,6 +1,5 @@
 //! What manifests alone tell of the work that row retention and compaction have to do. No data file is read.
 
-use futures::{StreamExt, TryStreamExt};
 use lakesweep_core::dating::{Bound, ColumnType, Format};
 use lakesweep_core::{Dated, Question, Refusal, Result};
 use lakesweep_engine::Context;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use lakesweep_core::{Dated, Result};
 use lakesweep_engine::Context;
 use lakesweep_rows::{Mask, PartitionValue, referenced_files};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use lakesweep_core::dating::Basis;
-use lakesweep_core::storage::{Object, Page, Part, Tiers, Visitor};
+use lakesweep_core::storage::{Object, Page, Part, Tiers};
 use lakesweep_core::{Dated, Deadline, Error, Location, Question, Refusal, Result, Table};
 use lakesweep_engine::folder::{PartitionDates, projected_layout};
 use lakesweep_engine::keys::{is_hidden, is_table_metadata};

@@ -200,6 +200,12 @@ impl<const WIDTH: usize> Encoder<WIDTH> {
         Ok(())
     }
 
+    /// A page with its unpacked size, from a frame that holds `size` bytes of values and nothing else.
+    fn behind_levels(&self, (rows, nulls): (usize, &[u32]), frame: &Bytes, size: usize) -> Option<(Bytes, usize)> {
+        let levels = self.levels(rows, nulls);
+        Some((if levels.is_empty() { frame.clone() } else { with_prefix(&levels, frame)? }, levels.len() + size))
+    }
+
     /// Adds a page that is compressed already. `plain` are its values, and `size` is all that it unpacks to.
     fn keep(&mut self, rows: (usize, &[u32]), plain: &[u8], page: (Bytes, usize), zstd: &mut Zstd) -> Result<()> {
         self.check_nulls(rows.1)?;
@@ -215,16 +221,14 @@ impl<const WIDTH: usize> Encoder<WIDTH> {
         let is_column = || {
             indices.len() == entries.len() && indices.iter().zip(0..).fold(true, |all, (own, at)| all & (*own == at))
         };
-        if may_keep && wants_plain && *is_exact && entries.plain.len() >= SMALLEST_KEPT && is_column() {
-            let levels = self.levels(*rows, nulls);
-            let page = if levels.is_empty() {
-                Some(Bytes::clone(packed_entries))
-            } else {
-                with_prefix(&levels, packed_entries)
-            };
-            if let Some(page) = page {
-                return self.keep((*rows, nulls), &entries.plain, (page, levels.len() + entries.plain.len()), zstd);
-            }
+        if may_keep
+            && wants_plain
+            && *is_exact
+            && entries.plain.len() >= SMALLEST_KEPT
+            && is_column()
+            && let Some(page) = self.behind_levels((*rows, nulls), packed_entries, entries.plain.len())
+        {
+            return self.keep((*rows, nulls), &entries.plain, page, zstd);
         }
         // An entry that no row uses is left behind.
         let mut ours = vec![NO_INDEX; entries.len()];
@@ -262,9 +266,14 @@ impl<const WIDTH: usize> Encode for Encoder<WIDTH> {
             if self.chunk.is_float() {
                 floats.add(nulls.len(), each.clone().map(values::float));
             }
-            let fits = may_keep && self.mode == Mode::Plain && stored.is_optional == self.is_optional();
-            match exact_size.filter(|size| fits && *size >= SMALLEST_KEPT) {
-                Some(size) => self.keep((page.count, &nulls), values, (page.bytes.clone(), size), zstd)?,
+            let is_wanted =
+                |size: &usize| may_keep && page.is_compressed && self.mode == Mode::Plain && *size >= SMALLEST_KEPT;
+            let kept = exact_size.filter(is_wanted).and_then(|size| match page.levels {
+                None if stored.is_optional => self.is_optional().then(|| (page.bytes.clone(), size)),
+                _ => self.behind_levels((page.count, &nulls), &page.bytes, size),
+            });
+            match kept {
+                Some(kept) => self.keep((page.count, &nulls), values, kept, zstd)?,
                 None => self.add((page.count, &nulls), zstd, |own, _, _| {
                     own.push(each.next().unwrap_or_default(), &mut { NO_INDEX });
                 })?,

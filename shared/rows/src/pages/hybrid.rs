@@ -87,10 +87,10 @@ pub fn put_levels(rows: usize, nulls: &[u32], out: &mut Vec<u8>) {
     out.append(&mut runs);
 }
 
-/// The reverse of [`put_levels`], for a page whose rows are counted from `first`.
-pub fn take_levels(page: &mut &[u8], first: usize, rows: usize, nulls: &mut Vec<u32>) -> Option<()> {
-    let (length, mut levels) = (little_endian(page.split_off(..4)?) as usize, Vec::new());
-    decode(page.split_off(..length)?, 1, rows, &mut levels)?;
+/// Adds the nulls of a page whose rows are counted from `first`.
+pub fn read_levels(runs: &[u8], first: usize, rows: usize, nulls: &mut Vec<u32>) -> Option<()> {
+    let mut levels = Vec::new();
+    decode(runs, 1, rows, &mut levels)?;
     let (all, any) = levels.iter().fold((1, 0), |(all, any), level| (all & level, any | level));
     if all == 0 {
         nulls.extend((first as u32..).zip(levels).filter(|(_, level)| *level == 0).map(|(row, _)| row));

@@ -18,6 +18,21 @@ pub(super) struct Packed {
     pub bytes: Bytes,
     /// Its rows, or a dictionary's entries.
     pub count: usize,
+    /// A page of version 2 has its levels apart from its values, and may leave those uncompressed.
+    pub levels: Option<Bytes>,
+    pub is_compressed: bool,
+}
+
+impl Packed {
+    fn of(page: &Page) -> Option<Self> {
+        let (mut bytes, count) = (page.buffer().clone(), page.num_values() as usize);
+        let Page::DataPageV2 { def_levels_byte_len, rep_levels_byte_len, is_compressed, .. } = *page else {
+            return Some(Self { bytes, count, levels: None, is_compressed: true });
+        };
+        let length =
+            Some(def_levels_byte_len as usize).filter(|own| *own <= bytes.len() && rep_levels_byte_len == 0)?;
+        Some(Self { levels: Some(bytes.split_to(length)), bytes, count, is_compressed })
+    }
 }
 
 pub struct StoredChunk {
@@ -73,7 +88,7 @@ impl StoredChunk {
         let alone = alone.set_total_compressed_size(bytes.len() as i64).build().ok()?;
         for (position, page) in SerializedPageReader::new(Arc::new(bytes), &alone, rows, None).ok()?.enumerate() {
             let page = page.ok()?;
-            let packed = Packed { bytes: page.buffer().clone(), count: page.num_values() as usize };
+            let packed = Packed::of(&page)?;
             match (&page, page.encoding()) {
                 (Page::DictionaryPage { .. }, Encoding::PLAIN | Encoding::PLAIN_DICTIONARY) if position == 0 => {
                     stored.dictionary = Some(packed);
@@ -83,9 +98,9 @@ impl StoredChunk {
                 {
                     return None;
                 }
-                (Page::DataPage { .. }, Encoding::PLAIN) => stored.plain.push(packed),
-                (Page::DataPage { .. }, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY)
-                    if stored.dictionary.is_some() && stored.plain.is_empty() =>
+                (_, Encoding::PLAIN) if page.is_data_page() => stored.plain.push(packed),
+                (_, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY)
+                    if page.is_data_page() && stored.dictionary.is_some() && stored.plain.is_empty() =>
                 {
                     stored.indexed.push(packed);
                 }
@@ -101,7 +116,8 @@ impl StoredChunk {
 
     fn unpack(&self, page: &Packed, zstd: &mut Zstd, into: &mut Vec<u8>) -> Option<()> {
         into.clear();
-        if page.bytes.is_empty() {
+        if page.bytes.is_empty() || !page.is_compressed {
+            into.extend_from_slice(&page.bytes);
             return Some(());
         }
         if self.is_zstd {
@@ -114,6 +130,25 @@ impl StoredChunk {
         snap::raw::Decoder::new().decompress(&page.bytes, into).ok().map(drop)
     }
 
+    /// Notes the nulls of a page whose rows are counted from `first`, and answers with its values.
+    fn after_levels<'a>(
+        &self,
+        page: &Packed,
+        unpacked: &'a [u8],
+        first: usize,
+        nulls: &mut Vec<u32>,
+    ) -> Option<&'a [u8]> {
+        let (levels, values) = match &page.levels {
+            _ if !self.is_optional => return Some(unpacked),
+            Some(levels) => (&levels[..], unpacked),
+            None => {
+                let (length, rest) = unpacked.split_first_chunk()?;
+                rest.split_at_checked(u32::from_le_bytes(*length) as usize)?
+            }
+        };
+        hybrid::read_levels(levels, first, page.count, nulls).map(|()| values)
+    }
+
     fn read_indexed<'a, const WIDTH: usize>(&self, packed: &'a Packed, zstd: &mut Zstd) -> Option<Indexed<'a, WIDTH>> {
         let (mut plain, mut unpacked) = (Vec::new(), Vec::new());
         self.unpack(packed, zstd, &mut plain)?;
@@ -121,10 +156,7 @@ impl StoredChunk {
         let (mut rows, mut nulls, mut indices) = (0, Vec::new(), Vec::new());
         for page in &self.indexed {
             self.unpack(page, zstd, &mut unpacked)?;
-            let mut bytes = &unpacked[..];
-            if self.is_optional {
-                hybrid::take_levels(&mut bytes, rows, page.count, &mut nulls)?;
-            }
+            let bytes = self.after_levels(page, &unpacked, rows, &mut nulls)?;
             rows += page.count;
             if let count @ 1.. = rows - nulls.len() - indices.len() {
                 let (width, runs) = bytes.split_first()?;
@@ -149,10 +181,8 @@ impl StoredChunk {
         room: &'a mut Vec<u8>,
     ) -> Result<PlainPage<'a>> {
         self.unpack(page, zstd, room).ok_or_else(|| self.damaged())?;
-        let (mut bytes, mut nulls) = (&room[..], Vec::new());
-        if self.is_optional {
-            hybrid::take_levels(&mut bytes, 0, page.count, &mut nulls).ok_or_else(|| self.damaged())?;
-        }
+        let mut nulls = Vec::new();
+        let bytes = self.after_levels(page, room, 0, &mut nulls).ok_or_else(|| self.damaged())?;
         let length = length_of::<WIDTH>(bytes, page.count - nulls.len()).ok_or_else(|| self.damaged())?;
         Ok(PlainPage { nulls, values: &bytes[..length], exact_size: (length == bytes.len()).then_some(room.len()) })
     }
