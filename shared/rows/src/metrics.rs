@@ -15,6 +15,10 @@ use crate::{Scalar, VARIANT, field_id};
 
 pub type Bounds = (Scalar<'static>, Scalar<'static>);
 
+pub fn wider(a: Bounds, b: Bounds) -> Bounds {
+    (if b.0 < a.0 { b.0 } else { a.0 }, if b.1 > a.1 { b.1 } else { a.1 })
+}
+
 /// A column that is not nested any further, and lies in no list or map.
 #[derive(Debug)]
 pub struct Leaf {
@@ -119,7 +123,6 @@ pub fn leaves(fields: &Fields, footer: &ParquetMetaData, floats: &[Floats]) -> V
         let nulls = |chunk: &ColumnChunkMetaData| Some(chunk.statistics()?.null_count_opt()?.cast_signed());
         let filled = chunks().filter(|chunk| nulls(chunk) != Some(chunk.num_values()));
         let bounds = filled.map(|chunk| chunk_bounds(chunk, &kind)).collect::<Option<Vec<_>>>().unwrap_or_default();
-        let wider = |a: Bounds, b: Bounds| (if b.0 < a.0 { b.0 } else { a.0 }, if b.1 > a.1 { b.1 } else { a.1 });
         Leaf {
             bytes: chunks().map(ColumnChunkMetaData::compressed_size).sum(),
             values: chunks().map(ColumnChunkMetaData::num_values).sum(),

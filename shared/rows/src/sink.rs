@@ -16,7 +16,7 @@ use crate::calendar::{Calendar, is_early};
 use crate::encoding::PAGE_BYTES;
 use crate::intact::StoredColumns;
 use crate::metrics::{leaves, row_group_offsets};
-use crate::pages::Limits;
+use crate::pages::{LARGEST_DICTIONARY, Limits};
 use crate::stored_schema::parquet_schema;
 use crate::trail::{Spool, Trail};
 use crate::verbatim::Fetched;
@@ -25,7 +25,6 @@ use crate::{Encoding, Output, Scalar, failed};
 
 /// A row group is held in memory, whatever the table asks for.
 const LARGEST_ROW_GROUP: usize = 128 << 20;
-const DICTIONARY_BYTES: usize = 4 << 20;
 const WIDE_PAGE_BYTES: usize = 2 << 20;
 /// A file is closed between these shares of the target. The lower lies above what counts as a small file.
 const LEAST: f64 = 0.8;
@@ -107,7 +106,7 @@ impl Sink {
         let row_group_bytes = encoding.row_group_bytes().min(self.to.target as usize);
         let rows = self.to.rows_per_file as f64 * row_group_bytes as f64 / self.to.target as f64;
         let limits = Limits {
-            dictionary_bytes: DICTIONARY_BYTES.min(row_group_bytes / 4),
+            dictionary_bytes: LARGEST_DICTIONARY.min(row_group_bytes / 4).max(1),
             rows: if rows > 0.0 { rows as usize } else { usize::MAX },
         };
         let writer = Writer::new(&self.to, stored, properties.build(), limits)?;

@@ -5,6 +5,7 @@
 //! Nested columns, rarer types and other codecs are left to the library.
 
 mod chunk;
+mod dictionary;
 mod encoder;
 mod frame;
 mod hybrid;
@@ -15,6 +16,7 @@ use arrow_schema::{DataType, Field};
 use lakesweep_core::Error;
 use parquet::basic::{Compression, Type};
 
+pub use self::dictionary::LARGEST_DICTIONARY;
 pub use self::encoder::{Encode, Limits, encoder};
 pub use self::frame::Zstd;
 pub use self::stored::StoredChunk;

@@ -11,7 +11,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::frame::Zstd;
 use super::hybrid;
-use super::values::{Entries, length_of};
+use super::values::Entries;
 
 /// A page as it is compressed.
 pub(super) struct Packed {
@@ -49,7 +49,7 @@ pub struct StoredChunk {
 /// The rows that go by the dictionary.
 pub(super) struct Indexed<'a, const WIDTH: usize> {
     pub packed_entries: &'a Bytes,
-    pub entries: Entries<WIDTH>,
+    pub entries: Entries<'a, WIDTH>,
     /// Whether the page holds nothing after its entries.
     pub is_exact: bool,
     pub rows: usize,
@@ -57,9 +57,9 @@ pub(super) struct Indexed<'a, const WIDTH: usize> {
     pub indices: Vec<u32>,
 }
 
-pub(super) struct PlainPage<'a> {
+pub(super) struct PlainPage<'a, const WIDTH: usize> {
     pub nulls: Vec<u32>,
-    pub values: &'a [u8],
+    pub values: Entries<'a, WIDTH>,
     /// The page's size, if it holds nothing after its values.
     pub exact_size: Option<usize>,
 }
@@ -149,10 +149,14 @@ impl StoredChunk {
         hybrid::read_levels(levels, first, page.count, nulls).map(|()| values)
     }
 
-    fn read_indexed<'a, const WIDTH: usize>(&self, packed: &'a Packed, zstd: &mut Zstd) -> Option<Indexed<'a, WIDTH>> {
-        let (mut plain, mut unpacked) = (Vec::new(), Vec::new());
-        self.unpack(packed, zstd, &mut plain)?;
-        let (size, entries) = (plain.len(), Entries::of(plain, packed.count)?);
+    fn read_indexed<'a, const WIDTH: usize>(
+        &self,
+        packed: &'a Packed,
+        zstd: &mut Zstd,
+        room: &'a mut Vec<u8>,
+    ) -> Option<Indexed<'a, WIDTH>> {
+        self.unpack(packed, zstd, room)?;
+        let (size, entries, mut unpacked) = (room.len(), Entries::of(room, packed.count)?, Vec::new());
         let (mut rows, mut nulls, mut indices) = (0, Vec::new(), Vec::new());
         for page in &self.indexed {
             self.unpack(page, zstd, &mut unpacked)?;
@@ -168,22 +172,26 @@ impl StoredChunk {
         is_sound.then_some(Indexed { packed_entries: &packed.bytes, entries, is_exact, rows, nulls, indices })
     }
 
-    pub(super) fn indexed<const WIDTH: usize>(&self, zstd: &mut Zstd) -> Result<Option<Indexed<'_, WIDTH>>> {
-        let read = |packed| self.read_indexed(packed, zstd).ok_or_else(|| self.damaged());
-        self.dictionary.as_ref().map(read).transpose()
+    /// `room` is where the dictionary is unpacked.
+    pub(super) fn indexed<'a, const WIDTH: usize>(
+        &'a self,
+        zstd: &mut Zstd,
+        room: &'a mut Vec<u8>,
+    ) -> Result<Option<Indexed<'a, WIDTH>>> {
+        let Some(packed) = &self.dictionary else { return Ok(None) };
+        self.read_indexed(packed, zstd, room).map(Some).ok_or_else(|| self.damaged())
     }
 
-    /// `room` is where the page is unpacked.
     pub(super) fn read_plain<'a, const WIDTH: usize>(
         &self,
         page: &Packed,
         zstd: &mut Zstd,
         room: &'a mut Vec<u8>,
-    ) -> Result<PlainPage<'a>> {
+    ) -> Result<PlainPage<'a, WIDTH>> {
         self.unpack(page, zstd, room).ok_or_else(|| self.damaged())?;
         let mut nulls = Vec::new();
         let bytes = self.after_levels(page, room, 0, &mut nulls).ok_or_else(|| self.damaged())?;
-        let length = length_of::<WIDTH>(bytes, page.count - nulls.len()).ok_or_else(|| self.damaged())?;
-        Ok(PlainPage { nulls, values: &bytes[..length], exact_size: (length == bytes.len()).then_some(room.len()) })
+        let values = Entries::of(bytes, page.count - nulls.len()).ok_or_else(|| self.damaged())?;
+        Ok(PlainPage { exact_size: (values.plain.len() == bytes.len()).then_some(room.len()), nulls, values })
     }
 }
