@@ -116,9 +116,9 @@ def test_a_damaged_page_is_not_carried_into_a_larger_file(disk, lakesweep, use_d
     assert table.files() == set(files)
 
 
-def test_an_erasure_joins_the_small_row_groups_of_its_file(disk, lakesweep):
+def test_an_erasure_takes_the_other_row_groups_by_their_pages_where_it_cannot_copy_them(disk, lakesweep):
     table, data = Delta(disk, SCHEMA, properties={}), rows(0, 3 * COUNT)
-    before = len(disk.get(add(table, data, row_group_size=COUNT)))
+    add(table, data, row_group_size=COUNT, compression="snappy")
     person = data["token"][COUNT + 5].as_py()
     table.policy(**NO_HISTORY)
 
@@ -126,5 +126,4 @@ def test_an_erasure_joins_the_small_row_groups_of_its_file(disk, lakesweep):
 
     (file,) = disk.path(table.location).glob("*.parquet")
     assert pq.read_table(file).cast(SCHEMA).equals(data.filter(pc.field("token") != person))
-    assert (pq.read_metadata(file).num_row_groups, file.stat().st_size < 0.85 * before) == (1, True)
     assert not traces.holds(file.read_bytes(), person)

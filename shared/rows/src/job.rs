@@ -154,7 +154,7 @@ impl Job {
             return Ok((copies, inputs));
         }
         let schema = parquet_schema(&shape.fields[..shape.written_columns()].into()).map_err(failed)?;
-        let sizes = verbatim::Sizes::of(&shape.encoding, self.target, self.merges);
+        let sizes = verbatim::sizes(&shape.encoding, self.target, self.merges);
         for (index, (input, touched)) in inputs.iter_mut().zip(&self.touched).enumerate() {
             let Some(touched) = touched else { continue };
             // A row group is added whole, and must not make its file much too large.

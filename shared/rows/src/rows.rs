@@ -24,7 +24,7 @@ use crate::{Input, Shape, field_id};
 
 /// A file up to this size is fetched in one request.
 const SMALL_FILE: u64 = 8 << 20;
-pub const FOOTER: u64 = 256 << 10;
+const FOOTER: u64 = 256 << 10;
 
 /// What to read of a file.
 #[derive(Clone)]
@@ -63,7 +63,7 @@ pub struct Rows {
 }
 
 /// How much of a file's end to fetch at first, if all of its columns are needed.
-fn tail_of(input: &Input) -> u64 {
+pub fn tail_of(input: &Input) -> u64 {
     if input.size <= SMALL_FILE { input.size } else { FOOTER }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use lakesweep_core::{Error, Result, locate};
-use parquet::basic::{Compression, Type};
+use parquet::basic::Type;
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::data_type::{DataType as Physical, DoubleType, FloatType};
@@ -21,13 +21,11 @@ use crate::calendar::may_be_early;
 use crate::metrics::Floats;
 use crate::parquet_batches::largest_fetch;
 use crate::parquet_file::{ParquetFile, may_have_spare_entries};
-use crate::rows::{FOOTER, Reading};
+use crate::rows::{Reading, tail_of};
 use crate::{Encoding, Input};
 
 /// A merge encodes smaller row groups again, so that they become one of a good size.
 const LARGE_ROW_GROUP: u64 = 16 << 20;
-/// Any rewrite joins these where that is quick, since a dictionary for each makes their file a third larger.
-const WASTEFUL_ROW_GROUPS: Range<u64> = 64 << 10..1 << 20;
 const BATCH_ROWS: usize = 8192;
 
 /// The row groups of a file in which a probe has found a row that goes, by their position modulo 64.
@@ -44,26 +42,13 @@ impl Touched {
     }
 }
 
-/// The sizes of the row groups that may be copied.
-pub struct Sizes {
-    all: Range<u64>,
-    except: Range<u64>,
-}
-
-impl Sizes {
-    /// For files of `target` bytes.
-    pub fn of(encoding: &Encoding, target: u64, merges: bool) -> Self {
-        let wanted = encoding.row_group_bytes() as u64;
-        if merges {
-            let all = LARGE_ROW_GROUP.min(wanted / 2)..largest_fetch().min(wanted * 5 / 2).min(target);
-            return Self { all, except: 0..0 };
-        }
-        let joins_quickly = matches!(encoding.codec, Compression::ZSTD(_)) && wanted >= 2 * WASTEFUL_ROW_GROUPS.end;
-        Self { all: 0..largest_fetch(), except: if joins_quickly { WASTEFUL_ROW_GROUPS } else { 0..0 } }
-    }
-
-    fn contains(&self, size: u64) -> bool {
-        self.all.contains(&size) && !self.except.contains(&size)
+/// The sizes of the row groups that may be copied into files of `target` bytes.
+pub fn sizes(encoding: &Encoding, target: u64, merges: bool) -> Range<u64> {
+    let wanted = encoding.row_group_bytes() as u64;
+    if merges {
+        LARGE_ROW_GROUP.min(wanted / 2)..largest_fetch().min(wanted * 5 / 2).min(target)
+    } else {
+        0..largest_fetch()
     }
 }
 
@@ -105,10 +90,10 @@ pub async fn find(
     reading: &Reading,
     input: &Input,
     touched: Touched,
-    (schema, sizes): (&SchemaDescriptor, &Sizes),
+    (schema, sizes): (&SchemaDescriptor, &Range<u64>),
 ) -> Result<Vec<Stored>> {
     let Reading { shape, storage, .. } = reading;
-    if input.size < sizes.all.start
+    if input.size < sizes.start
         || input.flaw.is_some()
         || shape.has_lineage
         || !shape.encoding.bloom_filters.is_empty()
@@ -116,7 +101,7 @@ pub async fn find(
         return Ok(Vec::new());
     }
     let source =
-        Arc::new(ParquetFile::with_page_index(storage.clone(), locate(&input.uri)?, input.size, FOOTER).await?);
+        Arc::new(ParquetFile::with_page_index(storage.clone(), locate(&input.uri)?, input.size, tail_of(input)).await?);
     let (footer, groups) = (source.1.file_metadata(), source.1.row_groups());
     let rows = groups.iter().try_fold(0u64, |sum, group| sum.checked_add(u64::try_from(group.num_rows()).ok()?));
     let is_counted = rows == Some(footer.num_rows().unsigned_abs()) && input.rows.is_none_or(|own| Some(own) == rows);
@@ -132,7 +117,7 @@ pub async fn find(
     for (position, group) in groups.iter().enumerate() {
         let rows = first..first + group.num_rows().unsigned_abs();
         first = rows.end;
-        if let Some(place) = place(group, input.size).filter(|place| sizes.contains(place.end - place.start))
+        if let Some(place) = place(group, input.size).filter(|place| sizes.contains(&(place.end - place.start)))
             && !touched.has(position)
             && !rows.is_empty()
             && group.columns().iter().all(fits)
