@@ -9,6 +9,7 @@ use lakesweep_shared::discover::{Selection, inventory, neighbours};
 use lakesweep_shared::repair::find_damage;
 use lakesweep_shared::report::Harm;
 use lakesweep_shared::steps::local;
+use lakesweep_shared::sweep::sharing::Inquiry;
 use lakesweep_shared::table::TableFormat;
 use lakesweep_shared::table::text_dates::Aging;
 use lakesweep_shared::{Context, Dated, Deadline, Kind, Question, Table, TableReport, clock};
@@ -63,8 +64,8 @@ impl Case {
 
     async fn drop_aged(&self, ctx: &Context) {
         let report = &mut TableReport::default();
-        let age = Aging { question: &self.question, text_dates: None, deadline: Deadline::NEVER };
-        let _ = self.format.drop_aged(ctx, &self.table, age, report).await.unwrap();
+        let age = Aging { question: &self.question, text_dates: None, deadline: Deadline::NEVER, report };
+        let _ = self.format.drop_aged(ctx, &self.table, age).await.unwrap();
     }
 }
 
@@ -105,7 +106,8 @@ async fn every_job_is_shown_the_same_live_files_with_the_same_dates() {
         let holdings = format.holdings(ctx, table, &ctx.policy.terms(table), Some(&question.basis)).await.unwrap();
         assert_eq!(holdings.live_files(), files.len() as u64, "{}", table.kind);
 
-        let reading = format.references(ctx, table, None, None, &mut |_| {}).await.unwrap();
+        let reading =
+            format.references(ctx, Inquiry { table, since: None, history: None, visit: &mut |_| {} }).await.unwrap();
         assert!(reading.version.is_some() && reading.gap.is_none(), "{}", table.kind);
     }
 }

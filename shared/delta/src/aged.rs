@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use lakesweep_core::report::Kept;
-use lakesweep_core::{Question, Result, Table, TableReport, Tally};
+use lakesweep_core::{Question, Result, Table, Tally};
 use lakesweep_engine::race::{Attempt, until_settled};
 use lakesweep_engine::sweep::drops::Dropped;
 use lakesweep_engine::sweep::guard;
@@ -87,8 +87,8 @@ fn tally(files: &[Add]) -> Tally {
     Tally { files: files.len() as u64, bytes }
 }
 
-pub async fn drop_aged(ctx: &Context, target: &Table, age: Aging<'_>, report: &mut TableReport) -> Result<Dropping> {
-    let Aging { question, text_dates, deadline } = age;
+pub async fn drop_aged(ctx: &Context, target: &Table, age: Aging<'_>) -> Result<Dropping> {
+    let Aging { question, text_dates, report, deadline } = age;
     until_settled(PLANS, "the aged files that they changed stay", async |_| {
         let mut table = DeltaTable::open(ctx, target).await?;
         let review = |bytes, of_bytes| guard::review_drop(ctx, target, &table.root, question.cutoff, bytes, of_bytes);

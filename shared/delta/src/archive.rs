@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use lakesweep_core::policy::Age;
-use lakesweep_core::{Dated, Error, Question, Result};
-use lakesweep_engine::table::{Archivable, Archival, SqlType};
+use lakesweep_core::{Error, Question, Result};
+use lakesweep_engine::table::{Answers, Archivable, Archival, SqlType};
 use lakesweep_engine::{Approved, Context};
 use serde_json::json;
 
@@ -24,12 +24,7 @@ impl Archivable for DeltaTable {
         Ok(SqlType::of_schema(&self.schema(), "timestamp")?)
     }
 
-    async fn data_files(
-        &self,
-        ctx: &Context,
-        questions: &[Question],
-        visit: &mut (dyn for<'a> FnMut(&'a str, Vec<Dated>) + Send),
-    ) -> Result<()> {
+    async fn data_files(&self, ctx: &Context, questions: &[Question], visit: Answers<'_>) -> Result<()> {
         let dates =
             questions.iter().map(|question| Dates::new(&self.metadata, question)).collect::<Result<Vec<_>, _>>()?;
         let mut answer = |add: Add, _| {

@@ -17,6 +17,8 @@ use crate::log::{Checkpoint, LOG, Log, LogFile, read_commits};
 pub const ADDS: &[&str] = &["add.path", "add.size", "add.deletionVector"];
 pub const REMOVES: &[&str] = &["remove.path", "remove.size", "remove.deletionTimestamp", "remove.deletionVector"];
 
+pub type Visit<'a, T> = &'a mut (dyn FnMut(T) -> Result<()> + Send);
+
 /// A checkpoint file or sidecar, and the row group to read next.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Piece {
@@ -31,7 +33,7 @@ impl Piece {
         &self,
         storage: &Arc<dyn Storage>,
         columns: &[&str],
-        visit: &mut (dyn FnMut(T) -> Result<()> + Send),
+        visit: Visit<'_, T>,
     ) -> Result<Option<Self>> {
         let unreadable = |cause: &dyn std::fmt::Display| Error::unreadable(&self.file, cause);
         if self.file.name().ends_with(".json") {
@@ -62,7 +64,7 @@ impl Piece {
         &self,
         storage: &Arc<dyn Storage>,
         columns: &[&str],
-        visit: &mut (dyn FnMut(T) -> Result<()> + Send),
+        visit: Visit<'_, T>,
     ) -> Result<()> {
         let mut next = Some(self.clone());
         while let Some(piece) = next {

@@ -20,6 +20,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::actions::{Commit, File, Vector};
+use crate::checkpoint::Visit;
 use crate::commit::put_once;
 use crate::log::LOG;
 use crate::table::DeltaTable;
@@ -190,11 +191,7 @@ impl Writing<'_> {
 
 impl DeltaTable {
     /// Visits each row of its checkpoint with every field, for those who copy them.
-    pub(crate) async fn for_each_stored(
-        &self,
-        ctx: &Context,
-        visit: &mut (dyn FnMut(Value) -> Result<()> + Send),
-    ) -> Result<()> {
+    pub(crate) async fn for_each_stored(&self, ctx: &Context, visit: Visit<'_, Value>) -> Result<()> {
         let mut adds = 0;
         let mut counted = |row: Value| {
             adds += i64::from(row["add"].is_object());

@@ -3,13 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
-use lakesweep_core::policy::{DAY_MS, Snapshots};
-use lakesweep_core::{Error, Result, Table};
+use lakesweep_core::policy::DAY_MS;
+use lakesweep_core::{Error, Result};
 use lakesweep_engine::keys::is_hidden_in_any;
-use lakesweep_engine::table::{Due, Erasable, Seal, Sealed, VersionedTable};
+use lakesweep_engine::table::{Due, Erasable, Sealed, Traces, VersionedTable};
 use lakesweep_engine::{Approved, Context};
 use lakesweep_people::columns::{Column, KeyType};
-use lakesweep_people::{Lookout, Subject, Value, Verdict};
+use lakesweep_people::{Lookout, Value, Verdict};
 use serde_json::json;
 
 use crate::actions::Add;
@@ -53,14 +53,8 @@ impl Erasable for DeltaTable {
 
     /// Commits a version that changes nothing, and writes its checkpoint. The log can then be cleaned right up to it,
     /// the commit that removed the rows included.
-    async fn seal(
-        self: Box<Self>,
-        ctx: &Context,
-        target: &Table,
-        approved: &Approved,
-        lookout: &Lookout,
-    ) -> Result<Sealed> {
-        self.check_writers(ctx, target)?;
+    async fn seal(self: Box<Self>, ctx: &Context, approved: &Approved, lookout: &Lookout) -> Result<Sealed> {
+        self.check_writers(ctx, approved.target())?;
         let change = Change {
             operation: "CHECKPOINT",
             parameters: json!({}),
@@ -71,7 +65,7 @@ impl Erasable for DeltaTable {
         if self.commit(ctx, approved, change).await?.is_none() {
             return Err(Error::Failed("the table's settings changed during the erasure".into()));
         }
-        let table = Self::open(ctx, target).await?;
+        let table = Self::open(ctx, approved.target()).await?;
         // A tombstone only shields its file from other tools' vacuums, and these files are to go.
         let tells = |tombstone: &serde_json::Value| {
             let stored = |column: &Column| {
@@ -87,14 +81,8 @@ impl Erasable for DeltaTable {
             .map(|()| Sealed { version: table.version, took_a_commit: true })
     }
 
-    async fn history_of(
-        &self,
-        ctx: &Context,
-        wanted: Option<&Snapshots>,
-        _: &Subject,
-        seal: Option<Seal>,
-        keys: &HashMap<&str, i64>,
-    ) -> Result<HashMap<String, Due>> {
+    async fn history_of(&self, ctx: &Context, traces: Traces<'_>) -> Result<HashMap<String, Due>> {
+        let Traces { wanted, seal, keys, .. } = traces;
         let Some(seal) = seal else { return Ok(HashMap::new()) };
         let window =
             wanted.map(|wanted| Window::of(ctx, &self.metadata, wanted)).transpose()?.map(|(window, _)| window);

@@ -3,19 +3,16 @@
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use lakesweep_core::dating::Basis;
-use lakesweep_core::policy::Snapshots;
 use lakesweep_core::{Kind, Location, Result, Step, Storage, Table, TableReport, Terms};
 use lakesweep_engine::repair::{Examination, Repairable};
-use lakesweep_engine::sweep::sharing::{Reading, Visit};
+use lakesweep_engine::sweep::sharing::{Inquiry, Reading};
 use lakesweep_engine::table::holdings::Holdings;
 use lakesweep_engine::table::text_dates::{Aging, Dropping};
 use lakesweep_engine::table::{Rewritable, TableFormat, VersionedTable};
 use lakesweep_engine::{Context, Runner};
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::aged::drop_aged;
-use crate::log::LogFile;
 use crate::references::read_references;
 use crate::repair::DeltaRepair;
 use crate::rewrite::DeltaRewrite;
@@ -42,14 +39,8 @@ impl TableFormat for Delta {
         expire(ctx, table, report, runner).await
     }
 
-    async fn drop_aged(
-        &self,
-        ctx: &Context,
-        table: &Table,
-        age: Aging<'_>,
-        report: &mut TableReport,
-    ) -> Result<Dropping> {
-        drop_aged(ctx, table, age, report).await
+    async fn drop_aged(&self, ctx: &Context, table: &Table, age: Aging<'_>) -> Result<Dropping> {
+        drop_aged(ctx, table, age).await
     }
 
     async fn holdings(&self, ctx: &Context, table: &Table, terms: &Terms, basis: Option<&Basis>) -> Result<Holdings> {
@@ -60,18 +51,7 @@ impl TableFormat for Delta {
         Ok(DeltaRepair::examine(exam, table).await?.map(|repair| Box::new(repair) as _))
     }
 
-    fn references<'a>(
-        &self,
-        ctx: &'a Context,
-        table: &'a Table,
-        since: Option<&'a Value>,
-        history: Option<&'a Snapshots>,
-        visit: Visit<'a>,
-    ) -> BoxFuture<'a, Result<Reading<Value>>> {
-        Box::pin(async move {
-            ctx.admit(table).await?;
-            let since = since.and_then(|commit| LogFile::deserialize(commit).ok());
-            Ok(read_references(ctx, table, since.as_ref(), history, visit).await?.into_json())
-        })
+    fn references<'a>(&self, ctx: &'a Context, asked: Inquiry<'a>) -> BoxFuture<'a, Result<Reading<Value>>> {
+        Box::pin(async { read_references(ctx, asked).await.map(Reading::into_json) })
     }
 }

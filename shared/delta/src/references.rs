@@ -1,10 +1,10 @@
 //! Every file that a Delta table's history needs, for the sake of the tables in whose locations they may lie.
 
 use futures::TryStreamExt;
-use lakesweep_core::policy::Snapshots;
-use lakesweep_core::{Error, Location, Result, Table};
+use lakesweep_core::{Error, Location, Result};
 use lakesweep_engine::Context;
-use lakesweep_engine::sweep::sharing::{Reading, Visit};
+use lakesweep_engine::sweep::sharing::{Inquiry, Reading};
+use serde::Deserialize;
 
 use crate::actions::File;
 use crate::log::{Log, LogFile, read_commits};
@@ -15,18 +15,13 @@ use crate::window::Window;
 /// The log may be cleaned while it is being read, so one file that is gone is no proof of damage.
 const READINGS: usize = 3;
 
-/// With `since`, tells only of what the table has gained after that commit. A location with no log has no files.
-pub async fn read_references(
-    ctx: &Context,
-    table: &Table,
-    since: Option<&LogFile>,
-    history: Option<&Snapshots>,
-    visit: Visit<'_>,
-) -> Result<Reading<LogFile>> {
+/// A location with no log has no files.
+pub async fn read_references(ctx: &Context, mut asked: Inquiry<'_>) -> Result<Reading<LogFile>> {
+    ctx.admit(asked.table).await?;
     let mut reading = Reading::default();
-    let Some(root) = table.locations.first() else { return Ok(reading) };
+    let Some(root) = asked.table.locations.first() else { return Ok(reading) };
     for _ in 0..READINGS {
-        let result = read(ctx, table, root, since, history, visit).await;
+        let result = read(ctx, root, &mut asked).await;
         let may_be_a_race = matches!(result, Err(Error::Unreadable { .. }));
         reading = Reading::default();
         reading.version = reading.bear(result)?.flatten();
@@ -38,17 +33,10 @@ pub async fn read_references(
 }
 
 /// Answers with the latest commit.
-async fn read(
-    ctx: &Context,
-    table: &Table,
-    root: &Location,
-    since: Option<&LogFile>,
-    history: Option<&Snapshots>,
-    visit: Visit<'_>,
-) -> Result<Option<LogFile>> {
-    let prefix = root.to_string();
+async fn read(ctx: &Context, root: &Location, asked: &mut Inquiry<'_>) -> Result<Option<LogFile>> {
+    let (Inquiry { table, since, history, visit }, prefix) = (asked, root.to_string());
     let mut tell = |file: &File| file.uris(&prefix).map(|uris| uris.for_each(|uri| visit(&uri)));
-    if let Some(since) = since {
+    if let Some(since) = &since.and_then(|commit| LogFile::deserialize(commit).ok()) {
         // The commit itself is listed too: a table that was made anew has the same numbers.
         let log = Log::list(&*ctx.storage, root, Some(since.version - 1)).await?;
         if log.commits.get(&since.version) == Some(since) {

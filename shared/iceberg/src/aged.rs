@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 use lakesweep_core::report::Kept;
-use lakesweep_core::{Dated, Result, Table, TableReport, Tally, count};
+use lakesweep_core::{Dated, Result, Table, Tally, count};
 use lakesweep_engine::Context;
 use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
 use lakesweep_engine::sweep::drops::Dropped;
@@ -114,8 +114,8 @@ impl Scans<'_> {
     }
 }
 
-pub async fn drop_aged(ctx: &Context, target: &Table, age: Aging<'_>, report: &mut TableReport) -> Result<Dropping> {
-    let (mut table, Aging { question, text_dates, .. }) = (IcebergTable::open(ctx, target).await?, age);
+pub async fn drop_aged(ctx: &Context, target: &Table, age: Aging<'_>) -> Result<Dropping> {
+    let (mut table, Aging { question, text_dates, report, .. }) = (IcebergTable::open(ctx, target).await?, age);
     let (mut scans, mut snapshot, mut intent) =
         (Scans { text_dates, ..Scans::default() }, NewSnapshot::new("delete"), None);
     until_settled(COMMITS, "nothing was dropped", async |is_retry| {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use lakesweep_core::{Dated, Question, Result};
+use lakesweep_core::{Question, Result};
 use lakesweep_engine::Context;
-use lakesweep_engine::table::{Archivable, SqlType};
+use lakesweep_engine::table::{Answers, Archivable, SqlType};
 
 use crate::avro::Datum;
 use crate::change::Listed;
@@ -21,12 +21,7 @@ impl Archivable for IcebergTable {
         Ok(SqlType::of_schema(&self.schema()?.json, "timestamptz")?)
     }
 
-    async fn data_files(
-        &self,
-        ctx: &Context,
-        questions: &[Question],
-        visit: &mut (dyn for<'a> FnMut(&'a str, Vec<Dated>) + Send),
-    ) -> Result<()> {
+    async fn data_files(&self, ctx: &Context, questions: &[Question], visit: Answers<'_>) -> Result<()> {
         let schema = self.schema()?;
         let dates: Arc<Vec<_>> =
             Arc::new(questions.iter().map(|question| Dates::new(&schema, question)).collect::<Result<_, _>>()?);

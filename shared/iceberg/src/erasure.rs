@@ -5,12 +5,11 @@ use std::collections::{HashMap, HashSet};
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use indexmap::IndexSet;
+use lakesweep_core::Result;
 use lakesweep_core::catalog::Protocol;
-use lakesweep_core::policy::Snapshots;
 use lakesweep_core::report::SnapshotKept;
-use lakesweep_core::{Result, Table};
 use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
-use lakesweep_engine::table::{Due, Erasable, Seal, Sealed};
+use lakesweep_engine::table::{Due, Erasable, Sealed, Traces};
 use lakesweep_engine::{Approved, Context};
 use lakesweep_people::columns::{Column, KeyType, PartitionField};
 use lakesweep_people::json::remarks;
@@ -147,7 +146,7 @@ impl Erasable for IcebergTable {
     }
 
     /// The summary and the manifests of the current snapshot must tell nothing.
-    async fn seal(self: Box<Self>, ctx: &Context, _: &Table, approved: &Approved, lookout: &Lookout) -> Result<Sealed> {
+    async fn seal(self: Box<Self>, ctx: &Context, approved: &Approved, lookout: &Lookout) -> Result<Sealed> {
         let summary = self.metadata.head().and_then(|head| self.summaries().ok()?.remove(&head.snapshot_id));
         let must_commit = summary.is_some_and(|summary| remarks_tell(&lookout.subject, &summary));
         let tells = |listed: &Listed| summary_tells(&lookout.subject, listed);
@@ -185,14 +184,8 @@ impl Erasable for IcebergTable {
         .await
     }
 
-    async fn history_of(
-        &self,
-        ctx: &Context,
-        wanted: Option<&Snapshots>,
-        subject: &Subject,
-        _: Option<Seal>,
-        keys: &HashMap<&str, i64>,
-    ) -> Result<HashMap<String, Due>> {
+    async fn history_of(&self, ctx: &Context, traces: Traces<'_>) -> Result<HashMap<String, Due>> {
+        let Traces { wanted, subject, keys, .. } = traces;
         let (metadata, owner) = (&self.metadata, Owner::of(self, &self.record(ctx).await?)?);
         let window = wanted.map(|wanted| owner.window(ctx, wanted).0);
         // What would be kept if every snapshot were old.

@@ -3,23 +3,21 @@
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use lakesweep_core::dating::Basis;
-use lakesweep_core::policy::Snapshots;
 use lakesweep_core::{Kind, Location, Result, Step, Storage, Table, TableReport, Terms};
 use lakesweep_engine::keys::is_iceberg_metadata;
 use lakesweep_engine::repair::{Examination, Repairable};
-use lakesweep_engine::sweep::sharing::{Reading, Visit};
+use lakesweep_engine::sweep::sharing::{Inquiry, Reading};
 use lakesweep_engine::table::holdings::Holdings;
 use lakesweep_engine::table::text_dates::{Aging, Dropping};
 use lakesweep_engine::table::{Rewritable, TableFormat, VersionedTable};
 use lakesweep_engine::{Context, Runner};
 use lakesweep_people::{Finding, Lookout};
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::aged::drop_aged;
 use crate::erasure::inspect_avro;
 use crate::metadata::is_view;
-use crate::references::{ReadVersion, read_references};
+use crate::references::read_references;
 use crate::repair::IcebergRepair;
 use crate::rewrite::IcebergRewrite;
 use crate::sweep::expire;
@@ -47,14 +45,8 @@ impl TableFormat for Iceberg {
         expire(ctx, table, report, runner).await
     }
 
-    async fn drop_aged(
-        &self,
-        ctx: &Context,
-        table: &Table,
-        age: Aging<'_>,
-        report: &mut TableReport,
-    ) -> Result<Dropping> {
-        drop_aged(ctx, table, age, report).await
+    async fn drop_aged(&self, ctx: &Context, table: &Table, age: Aging<'_>) -> Result<Dropping> {
+        drop_aged(ctx, table, age).await
     }
 
     async fn holdings(&self, ctx: &Context, table: &Table, terms: &Terms, basis: Option<&Basis>) -> Result<Holdings> {
@@ -65,18 +57,8 @@ impl TableFormat for Iceberg {
         Ok(IcebergRepair::examine(exam, table).await?.map(|repair| Box::new(repair) as _))
     }
 
-    fn references<'a>(
-        &self,
-        ctx: &'a Context,
-        table: &'a Table,
-        since: Option<&'a Value>,
-        _: Option<&'a Snapshots>,
-        visit: Visit<'a>,
-    ) -> BoxFuture<'a, Result<Reading<Value>>> {
-        Box::pin(async move {
-            let since = since.and_then(|version| ReadVersion::deserialize(version).ok());
-            Ok(read_references(ctx, table, since.as_ref(), visit).await?.into_json())
-        })
+    fn references<'a>(&self, ctx: &'a Context, asked: Inquiry<'a>) -> BoxFuture<'a, Result<Reading<Value>>> {
+        Box::pin(async { read_references(ctx, asked).await.map(Reading::into_json) })
     }
 
     fn inspect(&self, lookout: &Lookout, bytes: &[u8]) -> Option<Result<Finding, String>> {

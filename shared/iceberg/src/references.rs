@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use futures::{StreamExt, stream};
 use lakesweep_core::catalog::{declared_locations, inflate};
 use lakesweep_core::workers::decode;
-use lakesweep_core::{Error, Refusal, Result, Table, locate};
+use lakesweep_core::{Error, Refusal, Result, locate};
 use lakesweep_engine::Context;
-use lakesweep_engine::sweep::sharing::{Reading, Visit};
+use lakesweep_engine::sweep::sharing::{Inquiry, Reading, Visit};
 use serde::{Deserialize, Serialize};
 
 use crate::metadata::Metadata;
@@ -24,23 +24,19 @@ pub struct ReadVersion {
     sequence: i64,
 }
 
-/// With `since`, tells only of what the table has gained after that version.
-pub async fn read_references(
-    ctx: &Context,
-    table: &Table,
-    since: Option<&ReadVersion>,
-    visit: Visit<'_>,
-) -> Result<Reading<ReadVersion>> {
+pub async fn read_references(ctx: &Context, asked: Inquiry<'_>) -> Result<Reading<ReadVersion>> {
+    let Inquiry { table, since, visit, .. } = asked;
+    let since = &since.and_then(|version| ReadVersion::deserialize(version).ok());
     let pointer = async || Ok::<_, Error>(ctx.catalog()?.pointer(table.entry()?).await?.metadata);
     let mut reading = Reading::default();
     let listed = table.metadata_file().map(str::to_owned);
     let first = if listed.is_some() { listed } else { reading.bear(pointer().await)? };
     let Some(mut uri) = first else { return Ok(reading) };
-    if since.is_none_or(|since| since.metadata != uri) && reading.bear(ctx.admit(table).await)?.is_none() {
+    if since.as_ref().is_none_or(|since| since.metadata != uri) && reading.bear(ctx.admit(table).await)?.is_none() {
         return Ok(reading);
     }
     for _ in 0..READINGS {
-        reading = read_version(ctx, &uri, since, visit).await?;
+        reading = read_version(ctx, &uri, since.as_ref(), visit).await?;
         // A file that is gone is no damage if the table has moved on.
         let current = if reading.gap.is_some() { reading.bear(pointer().await)? } else { None };
         match current.filter(|current| *current != uri) {

@@ -20,13 +20,15 @@ pub async fn run(ctx: &Context, table: &Table, report: &mut TableReport, runner:
                 .into())
         }
         Kind::Iceberg | Kind::Delta => {
-            let (format, age) =
-                (ctx.formats.of(table.kind)?, Aging { question, text_dates: None, deadline: runner.deadline });
-            let mut dropping = format.drop_aged(ctx, table, age, report).await?;
+            let (format, deadline) = (ctx.formats.of(table.kind)?, runner.deadline);
+            let mut dropping =
+                format.drop_aged(ctx, table, Aging { question, text_dates: None, deadline, report }).await?;
             if dropping == Dropping::NeedsTextDates
                 && let Step::Done(dates) = TextDates::read(ctx, table, question, report, runner).await?
             {
-                dropping = format.drop_aged(ctx, table, Aging { text_dates: Some(&dates), ..age }, report).await?;
+                dropping = format
+                    .drop_aged(ctx, table, Aging { question, text_dates: Some(&dates), deadline, report })
+                    .await?;
             }
             Ok(if dropping == Dropping::Done { Step::Done(()) } else { Step::Continue })
         }

@@ -93,10 +93,7 @@ pub async fn find(
     (schema, sizes): (&SchemaDescriptor, &Range<u64>),
 ) -> Result<Vec<Stored>> {
     let Reading { shape, storage, .. } = reading;
-    if input.size < sizes.start
-        || input.flaw.is_some()
-        || shape.has_lineage
-        || !shape.encoding.bloom_filters.is_empty()
+    if input.size < sizes.start || input.flaw.is_some() || shape.has_lineage || !shape.encoding.bloom_filters.is_empty()
     {
         return Ok(Vec::new());
     }

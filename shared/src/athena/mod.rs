@@ -5,12 +5,20 @@ mod rewrite;
 mod statement;
 mod vacuum;
 
-use lakesweep_core::{Refusal, Result, Table};
+use lakesweep_core::{Refusal, Result, Table, TableReport, Terms};
 use lakesweep_engine::Context;
 use lakesweep_engine::sweep::guard;
 use lakesweep_iceberg::IcebergTable;
 
 pub use self::vacuum::{Job, Turn};
+
+/// What every phase of a table's turn works with.
+struct Sitting<'a> {
+    ctx: &'a Context,
+    table: &'a Table,
+    terms: &'a Terms,
+    report: &'a mut TableReport,
+}
 
 fn refuse<T>(why: impl Into<String>) -> Result<T> {
     Err(Refusal::NotForAthena(why.into()).into())

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::queries::{Ending, Queries};
 use super::statement::{DELETE_THRESHOLD, Name};
 use super::vacuum::Turn;
-use super::{open, refuse};
+use super::{Sitting, open, refuse};
 
 /// Athena's defaults: the size below which it merges files, and how many of them a partition must have.
 const SMALL_FILE: u64 = 384 << 20;
@@ -89,19 +89,13 @@ impl Target {
 }
 
 impl Rewriting {
-    pub async fn advance(
-        &mut self,
-        ctx: &Context,
-        table: &Table,
-        terms: &Terms,
-        report: &mut TableReport,
-    ) -> Result<Turn> {
+    pub(super) async fn advance(&mut self, Sitting { ctx, table, terms, report }: Sitting<'_>) -> Result<Turn> {
         if self.queries.running.is_some() {
             return self.collect(ctx).await;
         }
         let target = Target::open(ctx, table, terms).await?;
         match self.statements.as_ref().map(|statements| statements.front().cloned()) {
-            None => self.survey(ctx, table, terms, &target, report).await?,
+            None => self.survey(Sitting { ctx, table, terms, report }, &target).await?,
             Some(_) if self.terms != fingerprint(terms) => {
                 return Err(Error::Skipped("the policy changed during the run".into()));
             }
@@ -111,14 +105,7 @@ impl Rewriting {
         Ok(Turn::Again)
     }
 
-    async fn survey(
-        &mut self,
-        ctx: &Context,
-        table: &Table,
-        terms: &Terms,
-        target: &Target,
-        report: &mut TableReport,
-    ) -> Result<()> {
+    async fn survey(&mut self, Sitting { ctx, table, terms, report }: Sitting<'_>, target: &Target) -> Result<()> {
         let (name, files) = (Name::new(&table.entry()?.table)?, target.files(ctx).await?);
         // A file with no bounds may be all old.
         let aged = files.iter().map(|file| (file.size as f64 * file.aged.unwrap_or(1.0)) as u64).sum();

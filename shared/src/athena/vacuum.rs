@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::queries::{Ending, Queries};
 use super::rewrite::Rewriting;
 use super::statement::Name;
-use super::{open, refuse};
+use super::{Sitting, open, refuse};
 
 const OVERTAKEN: &str = "VACUUM expired a snapshot that the window keeps, as it can when a commit lands while it is queued; \
                          `engine: native` has no such gap";
@@ -143,32 +143,30 @@ impl Job {
         runner: Runner<'_>,
     ) -> Result<Turn> {
         let terms = ctx.policy.terms(table);
+        let sitting = Sitting { ctx, table, terms: &terms, report };
         match self.phase {
             Phase::Foresee
                 if self.rewriting.queries.running.is_some() || (terms.rewrites() && !self.rewriting.finished) =>
             {
-                self.rewriting.advance(ctx, table, &terms, report).await
+                self.rewriting.advance(sitting).await
             }
             Phase::Foresee if !terms.sweeps() && self.rewriting.finished => Ok(Turn::Done),
-            Phase::Foresee => self.foresee(ctx, table, &terms, report, runner).await,
+            Phase::Foresee => self.foresee(sitting, runner).await,
             Phase::Query if self.queries.running.is_some() => self.collect(ctx).await,
-            Phase::Query => match self.start(ctx, table, &terms, report).await {
+            Phase::Query => match self.start(sitting).await {
                 Err(error @ (Error::Refused(_) | Error::Skipped(_))) if self.queries.rounds > 0 => {
                     self.give_up(error.to_string())
                 }
                 other => other,
             },
-            Phase::Verify => self.verify(ctx, table, &terms, report, runner).await,
+            Phase::Verify => self.verify(sitting, runner).await,
         }
     }
 
     /// The native engine's survey, with Athena's one age. It is the guard's look at the listing, and the journal's intent.
     async fn foresee(
         &mut self,
-        ctx: &Context,
-        table: &Table,
-        terms: &Terms,
-        report: &mut TableReport,
+        Sitting { ctx, table, terms, report }: Sitting<'_>,
         runner: Runner<'_>,
     ) -> Result<Turn> {
         let target = Target::open(ctx, table, terms, report).await?;
@@ -195,7 +193,7 @@ impl Job {
     }
 
     /// Every statement passes the guard anew: an hour may have gone by since the last.
-    async fn start(&mut self, ctx: &Context, table: &Table, terms: &Terms, report: &mut TableReport) -> Result<Turn> {
+    async fn start(&mut self, Sitting { ctx, table, terms, report }: Sitting<'_>) -> Result<Turn> {
         let mut target = Target::open(ctx, table, terms, report).await?;
         let proposal = Proposal { cutoffs: vec![target.cutoff], ..Proposal::new(table, &target.table.root) };
         guard::review(ctx, &proposal)?.ok_or_else(guard::became_dry_run)?.confirm(ctx).await?;
@@ -235,14 +233,7 @@ impl Job {
     }
 
     /// Without `s3:DeleteObject`, `VACUUM` succeeds and deletes nothing, so only a listing can tell.
-    async fn verify(
-        &mut self,
-        ctx: &Context,
-        table: &Table,
-        terms: &Terms,
-        report: &mut TableReport,
-        runner: Runner<'_>,
-    ) -> Result<Turn> {
+    async fn verify(&mut self, Sitting { ctx, table, terms, report }: Sitting<'_>, runner: Runner<'_>) -> Result<Turn> {
         let current = IcebergTable::open(ctx, table).await?;
         let mut record = current.record(ctx).await?;
         let remaining: std::collections::HashSet<_> = current.snapshot_ids().collect();

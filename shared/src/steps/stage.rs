@@ -10,6 +10,7 @@ use lakesweep_jobs::erasure::{self, Mode};
 use lakesweep_jobs::stage::Stage;
 use lakesweep_jobs::{archive, repair, retain, rewrite};
 use serde::{Deserialize, Serialize};
+use tracing::Instrument;
 
 use crate::athena::{self, Turn};
 
@@ -73,7 +74,8 @@ impl Task {
         table: &'a Table,
         deadline: Deadline,
     ) -> LocalBoxFuture<'a, Result<Turn>> {
-        Box::pin(self.take_turn(stage, ctx, table, deadline))
+        let span = tracing::info_span!("step", run = ctx.run, table = table.name, stage = stage.name());
+        Box::pin(self.take_turn(stage, ctx, table, deadline).instrument(span))
     }
 
     async fn take_turn(&mut self, stage: Stage, ctx: &Context, table: &Table, deadline: Deadline) -> Result<Turn> {

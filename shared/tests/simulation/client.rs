@@ -140,7 +140,7 @@ impl Storage for Client {
         self.request(format!("size {at}"), false, size).await
     }
 
-    async fn put(&self, at: &Location, body: Bytes, overwrite: bool) -> Result<bool> {
+    async fn put_protected(&self, at: &Location, body: Bytes, overwrite: bool, _: &Protection) -> Result<bool> {
         let call = format!("{} {at}", if overwrite { "put" } else { "create" });
         self.request(call, true, |world| world.put(self.run, &at.to_string(), body.clone(), overwrite)).await
     }

@@ -38,22 +38,12 @@ impl Storage for AnyStorage {
         self.of(at).size(at).await
     }
 
-    async fn put(&self, at: &Location, body: Bytes, overwrite: bool) -> Result<bool> {
-        self.of(at).put(at, body, overwrite).await
-    }
-
     async fn protection(&self, at: &Location) -> Result<Protection> {
         self.of(at).protection(at).await
     }
 
-    async fn put_protected(
-        &self,
-        at: &Location,
-        body: Bytes,
-        overwrite: bool,
-        protection: &Protection,
-    ) -> Result<bool> {
-        self.of(at).put_protected(at, body, overwrite, protection).await
+    async fn put_protected(&self, at: &Location, body: Bytes, overwrite: bool, like: &Protection) -> Result<bool> {
+        self.of(at).put_protected(at, body, overwrite, like).await
     }
 
     async fn begin_upload(&self, at: &Location, protection: &Protection) -> Result<Option<Box<dyn Upload>>> {

@@ -152,10 +152,6 @@ impl Storage for Local {
         Ok(facts.map(|facts| facts.len()))
     }
 
-    async fn put(&self, at: &Location, body: Bytes, overwrite: bool) -> Result<bool> {
-        self.put_protected(at, body, overwrite, &Protection::default()).await
-    }
-
     async fn protection(&self, at: &Location) -> Result<Protection> {
         let facts = optional(fs::metadata(path(at))).map_err(|error| Error::request(format!("read {at}"), error))?;
         let mode = facts.map(|facts| facts.mode() & 0o666).filter(|mode| mode & 0o004 == 0);
@@ -168,14 +164,8 @@ impl Storage for Local {
         Ok(Some(Box::new(Growing(draft, at.clone()))))
     }
 
-    async fn put_protected(
-        &self,
-        at: &Location,
-        body: Bytes,
-        overwrite: bool,
-        protection: &Protection,
-    ) -> Result<bool> {
-        let (path, mode) = (path(at), protection.mode);
+    async fn put_protected(&self, at: &Location, body: Bytes, overwrite: bool, like: &Protection) -> Result<bool> {
+        let (path, mode) = (path(at), like.mode);
         let written = spawn_blocking(move || write(&path, &body, overwrite, mode)).await?;
         written.map_err(|error| Error::request(format!("write {at}"), error))
     }

@@ -180,10 +180,6 @@ impl Storage for S3 {
         }
     }
 
-    async fn put(&self, at: &Location, body: Bytes, overwrite: bool) -> Result<bool> {
-        self.put_protected(at, body, overwrite, &Protection::default()).await
-    }
-
     async fn protection(&self, at: &Location) -> Result<Protection> {
         self.protection_of(at, None).await
     }
@@ -192,15 +188,8 @@ impl Storage for S3 {
         Ok(Some(Box::new(self.multipart(at, protection).await?)))
     }
 
-    async fn put_protected(
-        &self,
-        at: &Location,
-        body: Bytes,
-        overwrite: bool,
-        protection: &Protection,
-    ) -> Result<bool> {
-        match self.put_object(at, body, protection, if overwrite { Condition::Always } else { Condition::Absent }).await
-        {
+    async fn put_protected(&self, at: &Location, body: Bytes, overwrite: bool, like: &Protection) -> Result<bool> {
+        match self.put_object(at, body, like, if overwrite { Condition::Always } else { Condition::Absent }).await {
             Ok(_) => Ok(true),
             Err(error) if !overwrite && error.code() == Some("PreconditionFailed") => Ok(false),
             Err(error) => Err(Error::request(format!("write {at}"), describe(&error))),

@@ -21,7 +21,7 @@ use crate::refusal::Refusal;
 use crate::storage::Location;
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Iceberg,
@@ -30,6 +30,7 @@ pub enum Kind {
     Folder,
     View,
     ResourceLink,
+    #[default]
     Unknown,
 }
 

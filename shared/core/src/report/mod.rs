@@ -79,7 +79,7 @@ impl Status {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TableReport {
     pub name: String,
@@ -131,44 +131,9 @@ pub struct TableReport {
     pub idle_stages: BTreeMap<&'static str, (Status, String)>,
 }
 
-impl Default for TableReport {
-    fn default() -> Self {
-        Self::new("", Kind::Unknown)
-    }
-}
-
 impl TableReport {
     pub fn new(name: &str, format: Kind) -> Self {
-        Self {
-            name: name.to_owned(),
-            format,
-            status: Status::Unchanged,
-            reason: None,
-            engine: Engine::Native,
-            rules: Vec::new(),
-            deleted_files: 0,
-            deleted_bytes: 0,
-            dollars_per_month: 0.0,
-            expired_snapshots: 0,
-            cutoff: None,
-            dropped_files: 0,
-            dropped_bytes: 0,
-            dropped_partitions: 0,
-            deleted: BTreeMap::new(),
-            kept: BTreeMap::new(),
-            kept_snapshots: BTreeMap::new(),
-            kept_for: BTreeMap::new(),
-            permanent: false,
-            is_changed: false,
-            idle_stages: BTreeMap::new(),
-            archive: None,
-            rewrite: None,
-            erasures: Vec::new(),
-            undo: None,
-            repair: None,
-            leftover: None,
-            notes: Vec::new(),
-        }
+        Self { name: name.to_owned(), format, ..Self::default() }
     }
 
     pub fn note(&mut self, note: impl Into<String>) {

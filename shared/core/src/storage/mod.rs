@@ -125,16 +125,15 @@ pub trait Storage: Send + Sync {
     async fn size(&self, at: &Location) -> Result<Option<u64>>;
 
     /// Writes a whole object, or nothing. Without `overwrite`, answers `false` if it already exists.
-    async fn put(&self, at: &Location, body: Bytes, overwrite: bool) -> Result<bool>;
+    async fn put_protected(&self, at: &Location, body: Bytes, overwrite: bool, like: &Protection) -> Result<bool>;
+
+    async fn put(&self, at: &Location, body: Bytes, overwrite: bool) -> Result<bool> {
+        self.put_protected(at, body, overwrite, &Protection::default()).await
+    }
 
     /// How an object is protected. S3 shows its tags only to those who may read them.
     async fn protection(&self, _at: &Location) -> Result<Protection> {
         Ok(Protection::default())
-    }
-
-    /// [`Storage::put`] for an object that takes the place of a protected one.
-    async fn put_protected(&self, at: &Location, body: Bytes, overwrite: bool, _: &Protection) -> Result<bool> {
-        self.put(at, body, overwrite).await
     }
 
     /// `None` where an object can only be written whole. Use it through [`NewFile`].

@@ -54,10 +54,6 @@ impl Storage for Past {
         }
     }
 
-    async fn put(&self, at: &Location, body: Bytes, overwrite: bool) -> Result<bool> {
-        self.storage.put(at, body, overwrite).await
-    }
-
     async fn protection(&self, at: &Location) -> Result<Protection> {
         let hidden = if self.storage.size(at).await?.is_none() { self.newest(at).await? } else { None };
         match hidden.zip(self.storage.versions(at)) {
@@ -66,14 +62,8 @@ impl Storage for Past {
         }
     }
 
-    async fn put_protected(
-        &self,
-        at: &Location,
-        body: Bytes,
-        overwrite: bool,
-        protection: &Protection,
-    ) -> Result<bool> {
-        self.storage.put_protected(at, body, overwrite, protection).await
+    async fn put_protected(&self, at: &Location, body: Bytes, overwrite: bool, like: &Protection) -> Result<bool> {
+        self.storage.put_protected(at, body, overwrite, like).await
     }
 
     async fn begin_upload(&self, at: &Location, protection: &Protection) -> Result<Option<Box<dyn Upload>>> {

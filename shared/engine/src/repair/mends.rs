@@ -136,7 +136,7 @@ impl Storage for Mends {
         if let Some(content) = self.content(at) { Ok(Some(content.size())) } else { self.storage.size(at).await }
     }
 
-    async fn put(&self, at: &Location, _: Bytes, _: bool) -> Result<bool> {
+    async fn put_protected(&self, at: &Location, _: Bytes, _: bool, _: &Protection) -> Result<bool> {
         Err(Error::Failed(format!("{at} cannot be written during an examination")))
     }
 

@@ -41,6 +41,10 @@ impl Approved {
         &self.table.name
     }
 
+    pub fn target(&self) -> &Table {
+        &self.table
+    }
+
     /// Comes just before each change: the stop switch must be off, and the table's lease this run's.
     pub async fn confirm(&self, ctx: &Context) -> Result<()> {
         switch::check(&ctx.state).await?;

@@ -51,7 +51,7 @@ struct Chunk<'a> {
 }
 
 /// Collects the files to delete, and writes them to `state` in chunks, so that memory does not grow with them.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Spool {
     /// `None` in a plan, which only counts.
     job: Option<String>,
@@ -64,7 +64,7 @@ pub struct Spool {
 
 impl Spool {
     pub fn new(written: bool) -> Self {
-        Self { job: written.then(|| new_id().to_string()), chunks: 0, waiting: Vec::new(), listed: false }
+        Self { job: written.then(|| new_id().to_string()), ..Self::default() }
     }
 
     pub fn for_run(ctx: &Context, written: bool) -> Self {

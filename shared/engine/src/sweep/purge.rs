@@ -84,7 +84,7 @@ impl Judge for InUse<'_> {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Count {
     spool: Spool,
     old: Tally,
@@ -188,16 +188,7 @@ impl Purge<'_> {
     async fn begin(&mut self, lent: &Lent) -> Result<Work> {
         guard::check_not_in_table(self.ctx, self.root).await?;
         let mut found = self.aged.find(self.report).await?;
-        let spool = Spool::for_run(self.ctx, !self.ctx.dry_run);
-        let mut count = Count {
-            spool,
-            old: Tally::default(),
-            kept: BTreeMap::new(),
-            young_bytes: 0,
-            spent_folders: Vec::new(),
-            kept_for: BTreeMap::new(),
-            lent_folders: BTreeSet::new(),
-        };
+        let mut count = Count { spool: Spool::for_run(self.ctx, !self.ctx.dry_run), ..Count::default() };
         self.sorter(lent, &mut count).visit(std::mem::take(&mut found.loose)).await?;
         Ok(Work { found, count, deleting: None })
     }

@@ -8,18 +8,16 @@ use lakesweep_core::{Dated, Question, Result};
 use super::sql_type::SqlType;
 use crate::{Approved, Context};
 
+/// Is told of a file's URI, and of its answers.
+pub type Answers<'a> = &'a mut (dyn FnMut(&str, Vec<Dated>) + Send);
+
 #[async_trait(?Send)]
 pub trait Archivable {
     /// The name and type of each column, for a view.
     fn sql_columns(&self) -> Result<Vec<(String, SqlType)>>;
 
     /// Visits each live data file with its answers to `questions`, which all go by columns.
-    async fn data_files(
-        &self,
-        ctx: &Context,
-        questions: &[Question],
-        visit: &mut (dyn for<'a> FnMut(&'a str, Vec<Dated>) + Send),
-    ) -> Result<()>;
+    async fn data_files(&self, ctx: &Context, questions: &[Question], visit: Answers<'_>) -> Result<()>;
 
     /// `None` unless the format's readers know of archived files.
     fn archival(&self) -> Option<&dyn Archival> {

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use lakesweep_core::Result;
 use lakesweep_core::policy::Snapshots;
-use lakesweep_core::{Result, Table};
 use lakesweep_people::columns::Column;
 use lakesweep_people::{Lookout, Subject};
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,16 @@ impl Due {
     }
 }
 
+/// The objects of a table's in which a scan has found somebody.
+pub struct Traces<'a> {
+    pub subject: &'a Subject,
+    /// Each with the time that it was written.
+    pub keys: &'a HashMap<&'a str, i64>,
+    pub seal: Option<Seal>,
+    /// The section that expires the table's history.
+    pub wanted: Option<&'a Snapshots>,
+}
+
 pub struct Sealed {
     /// For [`Seal::version`].
     pub version: i64,
@@ -52,31 +62,18 @@ pub trait Erasable {
     }
 
     /// Makes a current state whose metadata tells of nobody, so that all history that does can expire.
-    async fn seal(
-        self: Box<Self>,
-        ctx: &Context,
-        table: &Table,
-        approved: &Approved,
-        lookout: &Lookout,
-    ) -> Result<Sealed>;
+    async fn seal(self: Box<Self>, ctx: &Context, approved: &Approved, lookout: &Lookout) -> Result<Sealed>;
 
     /// Lets go of those of `keys` that are earlier metadata files, and answers with them.
     async fn forget_metadata(
         self: Box<Self>,
-        _ctx: &Context,
-        _approved: &Approved,
+        _: &Context,
+        _: &Approved,
         _keys: &HashSet<&str>,
     ) -> Result<HashSet<String>> {
         Ok(HashSet::new())
     }
 
-    /// When each of `keys` that history may refer to will be released. Each comes with the time that it was written.
-    async fn history_of(
-        &self,
-        ctx: &Context,
-        wanted: Option<&Snapshots>,
-        subject: &Subject,
-        seal: Option<Seal>,
-        keys: &HashMap<&str, i64>,
-    ) -> Result<HashMap<String, Due>>;
+    /// When each of the traces that history may refer to will be released.
+    async fn history_of(&self, ctx: &Context, traces: Traces<'_>) -> Result<HashMap<String, Due>>;
 }

@@ -3,7 +3,6 @@
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use lakesweep_core::dating::Basis;
-use lakesweep_core::policy::Snapshots;
 use lakesweep_core::{Error, Kind, Location, Refusal, Result, Step, Storage, Table, TableReport, Terms};
 use lakesweep_people::{Finding, Lookout};
 use serde_json::Value;
@@ -13,7 +12,7 @@ use super::rewritable::Rewritable;
 use super::text_dates::{Aging, Dropping};
 use super::{Archivable, Erasable};
 use crate::repair::{Examination, Repairable};
-use crate::sweep::sharing::{Reading, Visit};
+use crate::sweep::sharing::{Inquiry, Reading};
 use crate::{Context, Runner};
 
 #[async_trait(?Send)]
@@ -30,13 +29,7 @@ pub trait TableFormat: Send + Sync {
     async fn expire(&self, ctx: &Context, table: &Table, report: &mut TableReport, runner: Runner<'_>) -> Result<Step>;
 
     /// Takes the files whose rows are all old out of the table's current state.
-    async fn drop_aged(
-        &self,
-        ctx: &Context,
-        table: &Table,
-        age: Aging<'_>,
-        report: &mut TableReport,
-    ) -> Result<Dropping>;
+    async fn drop_aged(&self, ctx: &Context, table: &Table, age: Aging<'_>) -> Result<Dropping>;
 
     /// Every data file that the table's history reaches. `basis` names the columns that date the rows, if any do.
     async fn holdings(&self, ctx: &Context, table: &Table, terms: &Terms, basis: Option<&Basis>) -> Result<Holdings>;
@@ -44,16 +37,8 @@ pub trait TableFormat: Send + Sync {
     /// Tells `exam` what is damaged. `None` if too little is left to read the table.
     async fn examine(&self, exam: &Examination, table: &Table) -> Result<Option<Box<dyn Repairable>>>;
 
-    /// Visits every file that the table needs or, with the version of an earlier reading, those that it has gained
-    /// `since`. `history` is how much of a log counts. With `None`, all of it does.
-    fn references<'a>(
-        &self,
-        ctx: &'a Context,
-        table: &'a Table,
-        since: Option<&'a Value>,
-        history: Option<&'a Snapshots>,
-        visit: Visit<'a>,
-    ) -> BoxFuture<'a, Result<Reading<Value>>>;
+    /// Visits every file that the table needs.
+    fn references<'a>(&self, ctx: &'a Context, asked: Inquiry<'a>) -> BoxFuture<'a, Result<Reading<Value>>>;
 
     /// Looks for people in a file that only this format can read. `None` for any other file.
     fn inspect(&self, _lookout: &Lookout, _bytes: &[u8]) -> Option<Result<Finding, String>> {

@@ -9,8 +9,8 @@ mod rewritable;
 mod sql_type;
 pub mod text_dates;
 
-pub use self::archivable::{Archivable, Archival};
-pub use self::erasable::{Due, Erasable, Seal, Sealed};
+pub use self::archivable::{Answers, Archivable, Archival};
+pub use self::erasable::{Due, Erasable, Seal, Sealed, Traces};
 pub use self::format::{Formats, TableFormat, VersionedTable};
 pub use self::rewritable::{Finished, Purpose, Rewound, Rewritable, Search, Since};
 pub use self::sql_type::{SqlType, quoted};

@@ -21,12 +21,12 @@ pub struct TextDates {
     is_old: HashMap<String, Option<bool>>,
 }
 
-/// What a drop goes by.
-#[derive(Clone, Copy)]
+/// What a drop goes by, and where it reports.
 pub struct Aging<'a> {
     pub question: &'a Question,
     pub text_dates: Option<&'a TextDates>,
     pub deadline: Deadline,
+    pub report: &'a mut TableReport,
 }
 
 /// How far a drop has come.

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use super::Mode;
 use super::in_place::{self, InPlace};
 use super::obstacles::EXAMPLES;
-use super::purge::{Purge, approve};
+use super::purge::{Purge, Purger, approve};
 use super::scan::{Scan, Scanned, Search, Trace};
 use super::standing::Standing;
 use super::task::goal_of;
@@ -81,7 +81,8 @@ impl Eraser<'_> {
         let (ctx, table) = (self.ctx, self.table);
         let (opened, _) = Opened::bound(ctx, table, &self.binding).await?;
         let search = &self.search(&opened).await?;
-        let (lookout, root, id) = (&search.lookout, &search.lookout.root, &self.request.summary.id);
+        let (lookout, root) = (&search.lookout, &search.lookout.root);
+        let purger = Purger { ctx, table, root, request: &self.request.summary.id };
         if is_fresh {
             let sought = digest(&[&lookout.subject.sought(), &search.early_before_ms.to_string()]);
             self.work.scan = std::mem::take(&mut self.work.scan).renewed(sought);
@@ -90,7 +91,7 @@ impl Eraser<'_> {
         self.standing.is_dropped = matches!(opened, Opened::Dropped(_));
         drop(opened);
         loop {
-            if self.work_on_phase(search, runner).await? == Step::Continue {
+            if self.work_on_phase(search, purger, runner).await? == Step::Continue {
                 return Ok(Step::Continue);
             }
             self.work.phase = match self.work.phase {
@@ -120,9 +121,7 @@ impl Eraser<'_> {
                 }
                 Phase::InPlace(_) => {
                     let files = self.files_that_go_whole(lookout).await?;
-                    Purge::of_files(ctx, table, root, files, id)
-                        .await?
-                        .map_or(Phase::ScanVersions, |own| Phase::Files(Box::new(own)))
+                    purger.of_files(files).await?.map_or(Phase::ScanVersions, |own| Phase::Files(Box::new(own)))
                 }
                 Phase::Rows if self.work.rows.commits > 0 || self.needs_history_to_go() => {
                     self.seal(lookout).await?;
@@ -139,7 +138,7 @@ impl Eraser<'_> {
                         in_place::drop_partitions(ctx, table, lookout, &approve(ctx, table, root)?, self.report)
                             .await?;
                     }
-                    match Purge::of_versions(ctx, table, root, &self.work.found.traces, id).await? {
+                    match purger.of_versions(&self.work.found.traces).await? {
                         Some(purge) => Phase::Versions(Box::new(purge)),
                         None => return self.conclude(lookout).await.map(Step::Done),
                     }
@@ -153,7 +152,7 @@ impl Eraser<'_> {
         }
     }
 
-    async fn work_on_phase(&mut self, search: &Search, runner: Runner<'_>) -> Result<Step> {
+    async fn work_on_phase(&mut self, search: &Search, purger: Purger<'_>, runner: Runner<'_>) -> Result<Step> {
         let (ctx, table, lookout, deadline) = (self.ctx, self.table, &search.lookout, runner.deadline);
         match &mut self.work.phase {
             Phase::Look | Phase::Rescan | Phase::ScanVersions | Phase::Prove => self.scan(search, deadline).await,
@@ -165,9 +164,7 @@ impl Eraser<'_> {
             Phase::Expire => {
                 ctx.formats.of(table.kind)?.expire(&self.expiry_context(), table, self.report, runner).await
             }
-            Phase::Files(purge) | Phase::Versions(purge) => {
-                purge.run(ctx, table, &lookout.root, self.report, deadline).await
-            }
+            Phase::Files(purge) | Phase::Versions(purge) => purger.run(purge, self.report, deadline).await,
         }
     }
 
@@ -317,7 +314,7 @@ impl Eraser<'_> {
         };
         if self.standing.seal.as_ref().is_none_or(is_later) || table.kind == Kind::Iceberg {
             let opened = ctx.formats.of(table.kind)?.open(ctx, table).await?;
-            let Sealed { version, took_a_commit } = opened.seal(ctx, table, &approved, lookout).await?;
+            let Sealed { version, took_a_commit } = opened.seal(ctx, &approved, lookout).await?;
             self.standing.seal = Some(Seal { time: clock::now(), version });
             self.standing.save(&ctx.state).await?;
             if took_a_commit {
@@ -341,6 +338,6 @@ impl Eraser<'_> {
         let (root, keys) = (opened.root().clone(), telling.iter().map(|trace| trace.version.key.as_str()).collect());
         let forgotten: HashSet<String> = opened.forget_metadata(ctx, &approve(ctx, table, &root)?, &keys).await?;
         let files = telling.into_iter().filter(|trace| forgotten.contains(&trace.version.key)).map(doomed);
-        Purge::of_files(ctx, table, &root, files.collect(), &self.request.summary.id).await
+        Purger { ctx, table, root: &root, request: &self.request.summary.id }.of_files(files.collect()).await
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use lakesweep_core::report::ErasureState;
 use lakesweep_core::{Deadline, Error, Result, Step, Table, Terms, count};
+use lakesweep_engine::table::Traces;
 use lakesweep_people::{Lookout, NearMatches};
 
 use super::eraser::Eraser;
@@ -96,7 +97,14 @@ impl Eraser<'_> {
         let terms = if opened.versioned().is_some() { ctx.policy.terms(self.table) } else { Terms::default() };
         let wanted = terms.snapshots.as_deref();
         let history = match opened.versioned().filter(|_| !current.is_empty()) {
-            Some(table) => table.history_of(ctx, wanted, &lookout.subject, self.standing.seal, &current).await?,
+            Some(table) => {
+                table
+                    .history_of(
+                        ctx,
+                        Traces { subject: &lookout.subject, keys: &current, seal: self.standing.seal, wanted },
+                    )
+                    .await?
+            }
             None => HashMap::new(),
         };
         outlook.add(ctx, &terms, &history, &found.traces, self.request.summary.created);

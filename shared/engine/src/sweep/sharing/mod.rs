@@ -20,7 +20,7 @@ use self::index::Index;
 pub use self::loan::Lent;
 use self::loan::Loan;
 pub use self::reach::list_catalogs;
-pub use self::references::{Extent, Reading, Visit, read};
+pub use self::references::{Extent, Inquiry, Reading, Visit, read};
 use super::overlap::Neighbours;
 use crate::{Context, State};
 

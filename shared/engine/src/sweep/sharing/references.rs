@@ -11,6 +11,16 @@ use crate::Context;
 /// Is told of a URI, perhaps more than once.
 pub type Visit<'a> = &'a mut (dyn FnMut(&str) + Send);
 
+/// What a format is asked of one table.
+pub struct Inquiry<'a> {
+    pub table: &'a Table,
+    /// The version of an earlier reading. Only what the table has gained since is then visited.
+    pub since: Option<&'a Value>,
+    /// How much of a log counts. With `None`, all of it does.
+    pub history: Option<&'a Snapshots>,
+    pub visit: Visit<'a>,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Extent {
     File,
@@ -83,7 +93,8 @@ pub async fn read(
         (Kind::Iceberg | Kind::Delta, _) | (_, Some(FileIndex::Metadata(_))) => {
             let kind = if table.metadata_file().is_some() { Kind::Iceberg } else { table.kind };
             let (format, since) = (ctx.formats.of(kind)?, since.and_then(|version| version.0.get(kind.to_string())));
-            let found = format.references(ctx, table, since, history, &mut |uri| outside(uri, Extent::File)).await?;
+            let visit = &mut |uri: &str| outside(uri, Extent::File);
+            let found = format.references(ctx, Inquiry { table, since, history, visit }).await?;
             reading = found.map(|version| Version(json!({kind.to_string(): version})));
         }
         (_, Some(FileIndex::Partitions)) => {

@@ -8,10 +8,11 @@ use lakesweep_engine::table::holdings::Pin;
 use serde::Serialize;
 
 /// Ordered as a report lists them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Standing {
     Overdue,
+    #[default]
     Unaudited,
     Held,
     /// Its storage cannot be listed, and is not ours to delete from.
@@ -59,7 +60,7 @@ pub struct Holding {
     pub overdue: Tally,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct TableAudit {
     pub name: String,
     pub format: Kind,
@@ -82,19 +83,7 @@ pub struct TableAudit {
 impl TableAudit {
     /// A table is unaudited until its files have been looked at.
     pub fn new(name: &str, format: Kind) -> Self {
-        Self {
-            name: name.to_owned(),
-            format,
-            status: Standing::Unaudited,
-            reason: None,
-            rules: Vec::new(),
-            delete_after: None,
-            oldest: Oldest::default(),
-            overdue: Tally::default(),
-            undated: Tally::default(),
-            holdings: Vec::new(),
-            notes: Vec::new(),
-        }
+        Self { name: name.to_owned(), format, ..Self::default() }
     }
 }
 
