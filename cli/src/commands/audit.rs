@@ -96,7 +96,7 @@ fn row(table: &TableAudit) -> Vec<String> {
     vec![
         table.name.clone(),
         table.format.to_string(),
-        table.status.name().to_owned(),
+        table.status.to_string(),
         table.delete_after.clone().unwrap_or("-".to_owned()),
         since(oldest),
         pin(oldest),
@@ -121,7 +121,7 @@ fn details(table: &TableAudit) -> String {
 fn erasure(late: &LateErasure) -> String {
     let LateErasure { request, table, state, complete_by, blockers } = late;
     let due = complete_by.map(|time| format!(", and was to be complete by {time:.0}")).unwrap_or_default();
-    let mut lines = vec![table.clone(), format!("  erasure {request}: {}{due}", state.name())];
+    let mut lines = vec![table.clone(), format!("  erasure {request}: {state}{due}")];
     lines.extend(blockers.iter().map(|blocker| format!("    {blocker}")));
     lines.join("\n")
 }

@@ -48,7 +48,7 @@ fn describe(finding: &Finding) -> String {
     let more = finding.tables.len().saturating_sub(NAMED_TABLES);
     let more = (more > 0).then(|| format!("{more} more, which --json lists"));
     let tables: Vec<_> = finding.tables.iter().take(NAMED_TABLES).cloned().chain(more).collect();
-    let mut lines = vec![format!("{}: {}", finding.check.name(), finding.problem)];
+    let mut lines = vec![format!("{}: {}", finding.check, finding.problem)];
     lines.extend((!tables.is_empty()).then(|| format!("  tables  {}", tables.join(", "))));
     lines.extend(finding.cause.iter().map(|cause| format!("  cause   {cause}")));
     lines.push(format!("  fix     {}", finding.fix));

@@ -73,7 +73,7 @@ fn overview(report: &RunReport) -> String {
         vec![
             table.name.clone(),
             table.format.to_string(),
-            table.status.name().to_owned(),
+            table.status.to_string(),
             grouped(table.expired_snapshots),
             grouped(table.deleted_files),
             size(table.deleted_bytes),
@@ -101,7 +101,7 @@ fn details(table: &TableReport, dry_run: bool) -> String {
     let rows: Vec<_> = gone.chain(dropped).chain(kept).chain(lent).collect();
 
     let mut lines = vec![table.name.clone()];
-    lines.extend(table.reason.iter().map(|reason| format!("  {}: {reason}", table.status.name())));
+    lines.extend(table.reason.iter().map(|reason| format!("  {}: {reason}", table.status)));
     lines.extend(table.cutoff.map(|cutoff| format!("  cutoff {cutoff}")));
     if table.dropped_partitions > 0 {
         lines.push(format!("  drop   {}", count(table.dropped_partitions, "partition")));

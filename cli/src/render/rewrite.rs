@@ -35,12 +35,7 @@ pub fn lines(table: &TableReport) -> Vec<String> {
         say(
             true,
             "erase",
-            format!(
-                "{}: {}, {} deleted{by}",
-                erasure.request,
-                erasure.state.name(),
-                count(erasure.deleted_rows, "row")
-            ),
+            format!("{}: {}, {} deleted{by}", erasure.request, erasure.state, count(erasure.deleted_rows, "row")),
         );
         let scanned =
             format!("{} scanned, {} found", count(erasure.objects_scanned, "object"), count(erasure.traces, "trace"));

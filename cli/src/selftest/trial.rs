@@ -104,8 +104,8 @@ impl Trial<'_> {
         let table = report.tables.iter().find(|table| table.name == name);
         let table = table.ok_or_else(|| Error::Failed(format!("the run did not see {name}")))?;
         match &table.reason {
-            Some(reason) => Err(Error::Failed(format!("{}: {reason}", table.status.name()))),
-            None => expect("the table's status", table.status.name(), Status::Ok.name()),
+            Some(reason) => Err(Error::Failed(format!("{}: {reason}", table.status))),
+            None => expect("the table's status", table.status, Status::Ok),
         }
     }
 

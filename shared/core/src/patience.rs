@@ -3,10 +3,10 @@
 //! Any passing failure gets a few attempts. Throttling says that the service is there and will serve us later, so it
 //! is borne for longer.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use parking_lot::Mutex;
 
 use crate::clock::Deadline;
 
@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 static DEADLINE: Mutex<Deadline> = Mutex::new(Deadline::NEVER);
 
 pub fn wait_no_longer_than(deadline: Deadline) {
-    *DEADLINE.lock().unwrap_or_else(PoisonError::into_inner) = deadline;
+    *DEADLINE.lock() = deadline;
 }
 
 /// Whoever sets the SDK's own variable has chosen a number of attempts.
@@ -29,7 +29,7 @@ pub fn chosen_attempts() -> Option<usize> {
 }
 
 pub fn end_of_patience() -> Deadline {
-    DEADLINE.lock().unwrap_or_else(PoisonError::into_inner).at_most(PATIENCE)
+    DEADLINE.lock().at_most(PATIENCE)
 }
 
 /// The pauses for throttled work that the SDK cannot send again by itself.

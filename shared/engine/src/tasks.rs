@@ -4,11 +4,10 @@
 //! refers to yet, and leaves an answer, of which the first counts. The step goes on with the answers that there are,
 //! and whatever has none is still to be done.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use lakesweep_core::report::Cost;
 use lakesweep_core::{Error, Result, Table, clock};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
@@ -71,10 +70,6 @@ pub struct Tasks {
     cost: Mutex<Cost>,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn key(ctx: &Context, task: &str, what: &str) -> String {
     format!("work/{}/tasks/{task}/{what}", ctx.run)
 }
@@ -90,11 +85,11 @@ impl Tasks {
 
     /// If so, the step must pause.
     pub fn are_out(&self) -> bool {
-        locked(&self.out).is_some()
+        self.out.lock().is_some()
     }
 
     pub fn take(&self) -> (Option<Handout>, Cost) {
-        (locked(&self.out).take(), std::mem::take(&mut locked(&self.cost)))
+        (self.out.lock().take(), std::mem::take(&mut self.cost.lock()))
     }
 }
 
@@ -147,7 +142,7 @@ impl Handout {
             .buffer_unordered(PARALLEL_REQUESTS)
             .try_collect::<()>()
             .await?;
-        *locked(&ctx.tasks.out) = Some(handout.clone());
+        *ctx.tasks.out.lock() = Some(handout.clone());
         Ok(handout)
     }
 
@@ -168,7 +163,7 @@ impl Handout {
             Ok((name, found, cost))
         };
         let count = move |(name, found, cost): (_, _, Option<Cost>)| {
-            locked(&ctx.tasks.cost).add(cost.unwrap_or_default());
+            ctx.tasks.cost.lock().add(cost.unwrap_or_default());
             (name, found)
         };
         stream::iter(self.names().skip(skipped)).map(load).buffered(PARALLEL_REQUESTS).map_ok(count)

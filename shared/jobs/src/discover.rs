@@ -12,6 +12,7 @@ use lakesweep_engine::sweep::overlap::Neighbours;
 use lakesweep_engine::sweep::review::Review;
 use lakesweep_engine::sweep::sharing::list_catalogs;
 use lakesweep_engine::sweep::switch::Switch;
+use strum::VariantArray;
 
 use crate::archive::Tagged;
 use crate::stage::{Stage, Target};
@@ -57,7 +58,7 @@ async fn discover(ctx: &Context, selection: &Selection) -> Result<Discovery> {
         let terms = policy.terms(&table);
         // Where the `archive` section has gone, its stage takes the tags back.
         let is_due = |stage: &Stage| stage.applies(&table, &terms) || (*stage == Stage::Archive && tagged.has(&table));
-        let stages: Vec<_> = Stage::ALL.into_iter().filter(is_due).collect();
+        let stages: Vec<_> = Stage::VARIANTS.iter().copied().filter(is_due).collect();
         if !stages.is_empty() {
             targets.push(Target { table, stages });
         } else if (!terms.rules.is_empty() || !selection.0.is_empty())
@@ -91,8 +92,11 @@ pub async fn for_run(ctx: &Context, selection: &Selection) -> Result<Discovery> 
         report.ignored.retain(|ignored| ignored.name != table.name);
         match targets.iter_mut().find(|target| target.table.name == table.name) {
             Some(Target { stages, .. }) => {
-                *stages =
-                    Stage::ALL.into_iter().filter(|stage| *stage == Stage::Rewrite || stages.contains(stage)).collect()
+                *stages = Stage::VARIANTS
+                    .iter()
+                    .copied()
+                    .filter(|stage| *stage == Stage::Rewrite || stages.contains(stage))
+                    .collect()
             }
             None => {
                 let table = Table { only_scanned: !selection.covers(&table.name), ..table.clone() };

@@ -3,10 +3,12 @@
 use lakesweep_core::policy::Engine;
 use lakesweep_core::{Kind, Table, Terms};
 use serde::{Deserialize, Serialize};
+use strum::{Display, VariantArray};
 
 /// In the order in which they run. Retention follows expiry, so that what it drops outlives the run, as the plan said.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "snake_case")]
 pub enum Stage {
     Native,
     Athena,
@@ -16,18 +18,6 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub const ALL: [Self; 5] = [Self::Native, Self::Athena, Self::Retention, Self::Rewrite, Self::Archive];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Native => "native",
-            Self::Athena => "athena",
-            Self::Retention => "retention",
-            Self::Rewrite => "rewrite",
-            Self::Archive => "archive",
-        }
-    }
-
     pub fn applies(self, table: &Table, terms: &Terms) -> bool {
         let has_files = matches!(table.kind, Kind::Iceberg | Kind::Delta | Kind::Hive | Kind::Folder);
         let on_athena = table.kind == Kind::Iceberg && terms.engine == Engine::Athena;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Read;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
@@ -13,6 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 use lakesweep_core::progress::{self, Work};
 use lakesweep_core::workers::memory_mb;
 use lakesweep_core::{Error, Result};
+use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::errors::{ParquetError, Result as ParquetResult};
@@ -137,7 +138,7 @@ impl ParquetReader {
                 ParquetRecordBatchReaderBuilder::new_with_metadata(Paged(windows.clone()), self.footer.clone());
             let builder = builder.with_projection(self.columns.clone()).with_row_groups(vec![*group]);
             for batch in builder.with_batch_size(rows).build()? {
-                if !give(batch.map_err(|error| locked(&windows.failure).take().unwrap_or(error.into()))?) {
+                if !give(batch.map_err(|error| windows.failure.lock().take().unwrap_or(error.into()))?) {
                     return Ok(());
                 }
             }
@@ -159,20 +160,16 @@ struct Windows {
     failure: Mutex<Option<ParquetError>>,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Windows {
     /// At least `least` bytes from `start` on.
     fn from(&self, start: u64, least: u64) -> ParquetResult<Bytes> {
         let end = self.ends.get(self.ends.partition_point(|end| *end <= start)).filter(|end| least <= *end - start);
         let end = *end.ok_or_else(|| ParquetError::EOF("a page lies outside its column".into()))?;
-        let mut open = locked(&self.open);
+        let mut open = self.open.lock();
         let (first, bytes) = open.entry(end).or_default();
         if start < *first || start + least > *first + bytes.len() as u64 {
             let fetch = self.file.fetch(start..end.min(start + least.max(self.size)));
-            let keep = |error| ParquetError::General(locked(&self.failure).insert(error).to_string());
+            let keep = |error| ParquetError::General(self.failure.lock().insert(error).to_string());
             (*first, *bytes) = (start, self.runtime.block_on(fetch).map_err(keep)?);
         }
         Ok(bytes.slice((start - *first) as usize..))

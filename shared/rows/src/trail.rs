@@ -6,9 +6,10 @@ use std::fs::File;
 use std::io::Write;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use lakesweep_core::{Error, Result};
+use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
 /// A run of rows is stored as its first ordinal, and then its length in so many bits.
@@ -23,7 +24,7 @@ pub struct Spool(Mutex<Option<(File, u64)>>);
 
 impl Spool {
     fn put(&self, chunk: &[u8]) -> std::io::Result<u64> {
-        let mut slot = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = self.0.lock();
         let (file, length) = match &mut *slot {
             Some(open) => open,
             empty => empty.insert((tempfile::tempfile()?, 0)),
@@ -33,7 +34,7 @@ impl Spool {
     }
 
     fn get(&self, offset: u64, chunk: &mut [u8]) -> std::io::Result<()> {
-        let slot = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let slot = self.0.lock();
         slot.iter().try_for_each(|(file, _)| file.read_exact_at(chunk, offset))
     }
 }

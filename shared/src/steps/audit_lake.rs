@@ -29,10 +29,10 @@ pub async fn audit_lake(deployment: &Deployment, event: Value, deadline: Deadlin
     let audit = audit.await.inspect_err(|_| metrics::emit(&[("UnauditedTables", Count, 1.0)]))?;
 
     for table in audit.tables.iter().filter(|table| table.status < Standing::Held) {
-        tracing::warn!(table = table.name, status = table.status.name(), audit = %json!(table));
+        tracing::warn!(table = table.name, status = %table.status, audit = %json!(table));
     }
     for late in &audit.overdue_erasures {
-        tracing::warn!(request = late.request, table = late.table, state = late.state.name(), "an erasure is overdue");
+        tracing::warn!(request = late.request, table = late.table, state = %late.state, "an erasure is overdue");
     }
     let erasing = audit.overdue_erasures.iter().map(|late| &late.table);
     let overdue: BTreeSet<_> = audit.standing(Standing::Overdue).map(|table| &table.name).chain(erasing).collect();

@@ -69,7 +69,7 @@ pub struct Cursor {
 impl Cursor {
     pub async fn load(state: &State, run: &str, batch: usize, stage: Stage) -> Result<Self> {
         check_id("run", run)?;
-        let key = format!("work/{run}/cursors/{}-{batch}", stage.name());
+        let key = format!("work/{run}/cursors/{stage}-{batch}");
         let cursor: Self = state.load(&format!("{key}.json")).await?.unwrap_or_default();
         Ok(Self { key, ..cursor })
     }

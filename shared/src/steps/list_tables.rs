@@ -13,6 +13,7 @@ use lakesweep_jobs::discover::{Discovery, for_run};
 use lakesweep_jobs::stage::{Stage, Target};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use strum::VariantArray;
 
 use super::batch::{Batch, batch_key};
 use super::deployed::{Deployment, Run, follow, neighbours_key, parse_event};
@@ -72,7 +73,7 @@ pub async fn list_tables(deployment: &Deployment, event: Value) -> Result<Value>
     });
     stream::iter(saves.collect::<Vec<_>>()).buffer_unordered(16).try_collect::<()>().await?;
     let items: Vec<_> =
-        batches.iter().enumerate().map(|(index, targets)| item(&run, index, targets, &Stage::ALL)).collect();
+        batches.iter().enumerate().map(|(index, targets)| item(&run, index, targets, Stage::VARIANTS)).collect();
     let items_at = state.root.join(&format!("work/{run}/items.json"));
     state.storage().write(&items_at, encode(&items)?).await?;
     state.save(&neighbours_key(&run), &neighbours).await?;
@@ -136,8 +137,8 @@ fn split(targets: Vec<Target>, mode: Mode, heavy: &Heavy) -> Result<Vec<Vec<Targ
 /// What a child execution starts from. Of the batch's stages it takes those that are `due`.
 pub(super) fn item(run: &str, index: usize, targets: &[Target], due: &[Stage]) -> Value {
     let mut item = json!({"run": run, "batch": index});
-    for stage in Stage::ALL {
-        item[stage.name()] =
+    for &stage in Stage::VARIANTS {
+        item[stage.to_string()] =
             (due.contains(&stage) && targets.iter().any(|target| target.stages.contains(&stage))).into();
     }
     item

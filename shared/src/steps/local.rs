@@ -136,14 +136,16 @@ async fn sweep(ctx: &Context, options: &Options, watcher: &dyn Watcher, started:
         watcher.began(&table.name);
         let mut report = Task::new(ctx, table).report;
         for stage in stages {
-            if let Some((status, reason)) = shown.get(&table.name).and_then(|plan| plan.idle_stages.get(stage.name())) {
+            if let Some((status, reason)) =
+                shown.get(&table.name).and_then(|plan| plan.idle_stages.get(&stage.to_string()))
+            {
                 report.absorb(TableReport { status: *status, reason: Some(reason.clone()), ..TableReport::default() });
                 continue;
             }
             let _turn = if *stage == Stage::Athena && !ctx.dry_run { one_query.acquire().await.ok() } else { None };
             let own = finish(*stage, ctx, table, options.step.filter(|_| !ctx.dry_run)).await;
             if let (Some(reason), false) = (&own.reason, own.is_changed) {
-                report.idle_stages.insert(stage.name(), (own.status, reason.clone()));
+                report.idle_stages.insert(stage.to_string(), (own.status, reason.clone()));
             }
             report.absorb(own);
         }

@@ -14,6 +14,7 @@ use lakesweep_jobs::stage::Stage;
 use lakesweep_jobs::{erasure, oversight};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::VariantArray;
 
 use super::batch::{Batch, Cursor, batch_key, tables_in};
 use super::deployed::{Caught, Deployment, Run, parse_event};
@@ -57,7 +58,7 @@ impl Ending {
             let named: Vec<_> = names.by_ref().take(TABLES_NAMED).collect();
             if !named.is_empty() {
                 let more = Some(names.count()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-                summary += &format!("; {}: {}{}", status.name(), named.join(", "), more.unwrap_or_default());
+                summary += &format!("; {status}: {}{}", named.join(", "), more.unwrap_or_default());
             }
         }
         let ending = Self { report: state.root.join(&report_key(&run)), run, ok: report.is_ok(), summary };
@@ -111,7 +112,7 @@ async fn results(state: &State, run: &str, index: usize) -> Result<(Vec<TableRep
     let (mut cost, mut handout) = (Cost::default(), None);
     let batch: Batch = state.require(&batch_key(run, index)).await?;
     let mut merged: IndexMap<String, TableReport> = IndexMap::new();
-    for stage in Stage::ALL {
+    for &stage in Stage::VARIANTS {
         let tables = tables_in(&batch, stage);
         if tables.is_empty() {
             continue;

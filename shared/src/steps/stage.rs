@@ -74,7 +74,7 @@ impl Task {
         table: &'a Table,
         deadline: Deadline,
     ) -> LocalBoxFuture<'a, Result<Turn>> {
-        let span = tracing::info_span!("step", run = ctx.run, table = table.name, stage = stage.name());
+        let span = tracing::info_span!("step", run = ctx.run, table = table.name, %stage);
         Box::pin(self.take_turn(stage, ctx, table, deadline).instrument(span))
     }
 
@@ -130,8 +130,8 @@ impl Task {
         tracing::info!(
             run = ctx.run,
             table = name,
-            stage = stage.name(),
-            status = status.name(),
+            %stage,
+            %status,
             deleted_files,
             deleted_bytes,
             reason = reason.as_deref().map(|reason| ctx.state.veil(reason)).as_deref()

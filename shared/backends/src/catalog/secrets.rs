@@ -1,11 +1,11 @@
 //! Fetches a catalog's secrets, and keeps them out of whatever the catalog says back.
 
 use std::collections::HashSet;
-use std::sync::{Mutex, PoisonError};
 
 use aws_config::Region;
 use lakesweep_core::policy::Secret;
 use lakesweep_core::{Error, Result};
+use parking_lot::Mutex;
 
 use crate::aws::{self, describe};
 
@@ -50,11 +50,11 @@ impl Secrets {
         // Of a header such as `Bearer x`, a server may repeat the last word alone.
         let last_word = value.rsplit(' ').next().unwrap_or(value).to_owned();
         let spellings = [value.to_owned(), in_form, last_word].into_iter().filter(|own| !own.is_empty());
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).extend(spellings);
+        self.0.lock().extend(spellings);
     }
 
     pub fn scrub(&self, said: &str) -> String {
-        let known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = self.0.lock();
         let mut longest_first = Vec::from_iter(known.iter());
         longest_first.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         longest_first.into_iter().fold(said.to_owned(), |text, secret| text.replace(secret, "[secret]"))

@@ -1,11 +1,12 @@
 //! The SQLite catalog of PyIceberg's `SqlCatalog` and Iceberg's JDBC catalog.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use lakesweep_core::catalog::{Catalog, Entry, Inventory, Pointer, Swap};
 use lakesweep_core::{Error, Location, Result};
+use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 use tokio::task::spawn_blocking;
 
@@ -33,7 +34,7 @@ impl Sqlite {
         work: impl FnOnce(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
         let (connection, name) = (self.connection.clone(), self.name.clone());
-        let result = spawn_blocking(move || work(&connection.lock().unwrap_or_else(PoisonError::into_inner), &name));
+        let result = spawn_blocking(move || work(&connection.lock(), &name));
         result.await?.map_err(|error| Error::request("use the SQLite catalog", error.to_string()))
     }
 }

@@ -1,10 +1,11 @@
 //! How many S3 requests may be under way: half as many after a `SlowDown`, and slowly more again after that.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use aws_sdk_s3::config::interceptors::BeforeDeserializationInterceptorContextRef;
 use aws_sdk_s3::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_s3::error::BoxError;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 const MOST: usize = 128;
@@ -31,12 +32,8 @@ impl Default for Pace {
 }
 
 impl Pace {
-    fn window(&self) -> MutexGuard<'_, Window> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn try_turn(&self) -> Option<Turn<'_>> {
-        let mut window = self.window();
+        let mut window = self.0.0.lock();
         (window.running < window.limit).then(|| {
             window.running += 1;
             Turn(self)
@@ -68,7 +65,7 @@ impl Pace {
     }
 
     pub fn slow_down(&self) {
-        let mut window = self.window();
+        let mut window = self.0.0.lock();
         if window.stale == 0 {
             *window = Window {
                 limit: (window.running.min(window.limit) / 2).max(1),
@@ -82,7 +79,7 @@ impl Pace {
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        let mut window = self.0.window();
+        let mut window = self.0.0.0.lock();
         window.running -= 1;
         if window.stale > 0 {
             window.stale -= 1;

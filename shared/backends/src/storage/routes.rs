@@ -1,11 +1,12 @@
 //! Whose keys reach which place on S3. Catalogs say so as they show their tables.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock};
 
 use aws_config::SdkConfig;
 use aws_sdk_s3::Client;
 use lakesweep_core::Location;
+use parking_lot::RwLock;
 
 /// Keys other than our own, with their region.
 pub struct Access {
@@ -34,7 +35,7 @@ pub struct Routes(RwLock<HashMap<Location, Route>>);
 impl Routes {
     fn change(&self, place: Location, change: impl FnOnce(&mut Route)) {
         if !place.is_local() {
-            change(self.0.write().unwrap_or_else(PoisonError::into_inner).entry(place).or_default());
+            change(self.0.write().entry(place).or_default());
         }
     }
 
@@ -52,7 +53,7 @@ impl Routes {
 
     /// That of the nearest folder that has one.
     pub(super) fn to(&self, place: &Location) -> Route {
-        let routes = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let routes = self.0.read();
         if routes.is_empty() {
             return Route::default();
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use aws_config::SdkConfig;
@@ -16,6 +16,7 @@ use lakesweep_core::storage::{
     Bucket, Encryption, LARGEST_WHOLE, Object, Page, Part, Protection, Removal, TOO_LARGE, Target, Upload, Versions,
 };
 use lakesweep_core::{Cause, Error, Failure, Location, Result, Storage, patience};
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use tokio::sync::OnceCell;
 

@@ -4,7 +4,6 @@ use aws_sdk_s3::error::ProvideErrorMetadata;
 use aws_sdk_s3::primitives::DateTime;
 use aws_sdk_s3::types::{ExpirationStatus, LifecycleRule as StoredRule};
 use jiff::Timestamp;
-use lakesweep_core::policy::Class;
 use lakesweep_core::storage::{LifecycleRule, When};
 use lakesweep_core::{Error, Location, Result};
 
@@ -26,7 +25,7 @@ fn rule_of(rule: &StoredRule) -> LifecycleRule {
     let moves = rule
         .transitions()
         .iter()
-        .filter_map(|step| Some((Class::named(step.storage_class()?.as_str())?, when(step.days(), step.date())?)));
+        .filter_map(|step| Some((step.storage_class()?.as_str().parse().ok()?, when(step.days(), step.date())?)));
     let noncurrent = rule.noncurrent_version_expiration();
     let noncurrent = noncurrent.filter(|how| how.newer_noncurrent_versions().unwrap_or(0) == 0);
     LifecycleRule {

@@ -69,7 +69,7 @@ impl Tiers for S3 {
 
     async fn offline(&self, at: &Location) -> Result<Option<Offline>> {
         let reply = self.head(at, None).await?;
-        let class = reply.storage_class().and_then(|class| Class::named(class.as_str()));
+        let class = reply.storage_class().and_then(|class| class.as_str().parse::<Class>().ok());
         let state = match reply.restore() {
             None => Thaw::Archived,
             Some(state) if state.contains("ongoing-request=\"false\"") => Thaw::Readable,

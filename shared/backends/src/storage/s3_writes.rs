@@ -1,7 +1,5 @@
 //! Writing to S3: whole objects and parts, under the encryption that the object or its bucket asks for.
 
-use std::sync::PoisonError;
-
 use async_trait::async_trait;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
@@ -82,7 +80,7 @@ impl S3 {
         protection: &Protection,
         send: impl Fn(Option<Encryption>) -> Sent,
     ) -> Result<T, E> {
-        let demands = || self.demands.lock().unwrap_or_else(PoisonError::into_inner);
+        let demands = || self.demands.lock();
         let is_denied = |reply: &Result<T, E>| reply.as_ref().is_err_and(|error| error.code() == Some("AccessDenied"));
         let known = protection.encryption.clone().or_else(|| demands().get(bucket(at)).cloned());
         let first = send(known).await;

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 pub use self::hive::{HiveTable, Partition, PartitionDefinition};
 pub use self::metadata_file::{DATA_PATHS, METADATA_PATH, declared_locations, inflate};
@@ -21,8 +22,9 @@ use crate::refusal::Refusal;
 use crate::storage::Location;
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Kind {
     Iceberg,
     Delta,
@@ -38,20 +40,6 @@ impl Kind {
     /// Whether its rows change by commits, and earlier states can still be read.
     pub fn has_history(self) -> bool {
         matches!(self, Self::Iceberg | Self::Delta)
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Iceberg => "iceberg",
-            Self::Delta => "delta",
-            Self::Hive => "hive",
-            Self::Folder => "folder",
-            Self::View => "view",
-            Self::ResourceLink => "resource_link",
-            Self::Unknown => "unknown",
-        })
     }
 }
 

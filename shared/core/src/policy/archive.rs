@@ -3,14 +3,18 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantArray};
 
 use super::parse::one_or_many;
 use super::{Age, DAY_MS};
 use crate::dating::{Basis, Format, Layout};
 
 /// In the only order in which S3 moves objects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, EnumString, VariantArray,
+)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Class {
     Standard,
     StandardIa,
@@ -21,21 +25,9 @@ pub enum Class {
 }
 
 impl Class {
-    pub const ALL: [Self; 6] =
-        [Self::Standard, Self::StandardIa, Self::IntelligentTiering, Self::GlacierIr, Self::Glacier, Self::DeepArchive];
-
-    /// As S3 spells it.
-    pub fn name(self) -> &'static str {
-        ["STANDARD", "STANDARD_IA", "INTELLIGENT_TIERING", "GLACIER_IR", "GLACIER", "DEEP_ARCHIVE"][self as usize]
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|class| class.name() == name)
-    }
-
     /// For what S3 says of an object. One Zone-IA is no tier of ours, but is charged for as Standard-IA is.
     pub fn of_object(name: &str) -> Option<Self> {
-        if name == "ONEZONE_IA" { Some(Self::StandardIa) } else { Self::named(name) }
+        if name == "ONEZONE_IA" { Some(Self::StandardIa) } else { name.parse().ok() }
     }
 
     /// Whether reading an object, or deleting it early, is charged for.
@@ -51,12 +43,6 @@ impl Class {
     /// S3 bills this many days however soon an object leaves the class.
     pub fn minimum_days(self) -> i64 {
         [0, 30, 0, 90, 90, 180][self as usize]
-    }
-}
-
-impl fmt::Display for Class {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 
@@ -122,7 +108,7 @@ impl Archive {
         }
         for (earlier, later) in self.tiers.iter().zip(&self.tiers[1..]) {
             if later.class <= earlier.class {
-                let order = Class::ALL.map(Class::name)[1..].join(", ");
+                let order = Vec::from_iter(Class::VARIANTS[1..].iter().map(Class::to_string)).join(", ");
                 return Err(format!(
                     "S3 cannot move objects from {} to {}; the order is {order}",
                     earlier.class, later.class

@@ -1,9 +1,9 @@
 //! What a run itself costs, at the list prices of us-east-1 and with no free tier.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{add_all, rounded};
@@ -30,7 +30,7 @@ static SENT: Mutex<BTreeMap<Request, u64>> = Mutex::new(BTreeMap::new());
 impl Request {
     /// Notes that this process has sent one.
     pub fn count(self) {
-        *SENT.lock().unwrap_or_else(PoisonError::into_inner).entry(self).or_default() += 1;
+        *SENT.lock().entry(self).or_default() += 1;
     }
 
     /// Athena bills the bytes that a query scans, which this estimate leaves out.
@@ -58,10 +58,7 @@ impl Cost {
     /// The requests that this process has sent since they were last counted.
     pub fn of_requests() -> Self {
         let mut cost = Self::default();
-        cost.add(Self {
-            requests: std::mem::take(&mut SENT.lock().unwrap_or_else(PoisonError::into_inner)),
-            ..Self::default()
-        });
+        cost.add(Self { requests: std::mem::take(&mut SENT.lock()), ..Self::default() });
         cost
     }
 

@@ -12,6 +12,7 @@ use std::ops::AddAssign;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 pub use self::archive::{ArchiveReport, Money};
 pub use self::cost::{Cost, Request};
@@ -52,8 +53,9 @@ pub fn add_all<K: Ord, V: AddAssign + Default>(into: &mut BTreeMap<K, V>, from: 
 }
 
 /// Ordered so that the worst of a table's steps is the greatest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "snake_case")]
 pub enum Status {
     #[default]
     Unchanged,
@@ -66,16 +68,6 @@ pub enum Status {
 impl Status {
     pub fn is_trouble(self) -> bool {
         self >= Self::Refused
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Unchanged => "unchanged",
-            Self::Skipped => "skipped",
-            Self::Ok => "ok",
-            Self::Refused => "refused",
-            Self::Failed => "failed",
-        }
     }
 }
 
@@ -128,7 +120,7 @@ pub struct TableReport {
     pub is_changed: bool,
     /// The stages that were stopped before they had shown any work, by name.
     #[serde(skip)]
-    pub idle_stages: BTreeMap<&'static str, (Status, String)>,
+    pub idle_stages: BTreeMap<String, (Status, String)>,
 }
 
 impl TableReport {
@@ -282,7 +274,7 @@ impl RunReport {
     pub fn summary(&self) -> String {
         let mut statuses = BTreeMap::new();
         add_all(&mut statuses, self.tables.iter().map(|table| (table.status, 1)));
-        let statuses = statuses.iter().rev().map(|(status, count)| format!("{count} {}", status.name()));
+        let statuses = statuses.iter().rev().map(|(status, count)| format!("{count} {status}"));
         let statuses = statuses.collect::<Vec<_>>().join(", ");
         let tables = count(self.tables.len() as u64, "table");
         let tables = if statuses.is_empty() { tables } else { format!("{tables} ({statuses})") };

@@ -1,9 +1,10 @@
 //! Why something goes or stays. Reports and the journal store the names; people read the descriptions.
 
 use serde::{Deserialize, Serialize};
+use strum::FromRepr;
 
-/// Why a file goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// Why a file goes. A saved census stores its position, so a new reason comes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, FromRepr)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     ExpiredData,
@@ -24,25 +25,6 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// In the order of declaration: a saved census stores the index.
-    pub const ALL: &[Self] = &[
-        Self::ExpiredData,
-        Self::ExpiredDeletes,
-        Self::ExpiredManifest,
-        Self::ExpiredManifestList,
-        Self::ExpiredStatistics,
-        Self::OldMetadata,
-        Self::AbandonedCommit,
-        Self::Checksum,
-        Self::Orphan,
-        Self::ExpiredChanges,
-        Self::OldLog,
-        Self::Aged,
-        Self::ErasedVersion,
-        Self::ErasedFile,
-        Self::Leftover,
-    ];
-
     pub fn describe(self) -> &'static str {
         match self {
             Self::ExpiredData => "data that only expired history needs",
@@ -130,18 +112,6 @@ impl SnapshotKept {
             Self::Young => "current at some time since the cutoff",
             Self::KeepLast => "within keep_last",
             Self::NoRule => "under no `snapshots` section",
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Reason;
-
-    #[test]
-    fn each_reason_is_listed_at_its_own_index() {
-        for (index, reason) in Reason::ALL.iter().enumerate() {
-            assert_eq!(*reason as usize, index);
         }
     }
 }

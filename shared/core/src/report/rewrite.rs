@@ -4,6 +4,7 @@ use std::ops::AddAssign;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -66,8 +67,9 @@ impl AddAssign for RewriteReport {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum ErasureState {
     /// A scan found nothing.
     Complete,
@@ -81,12 +83,6 @@ pub enum ErasureState {
     Cancelled,
     /// The rows have left a table of S3 Tables, and AWS has had the time to delete their files. Nothing can show that.
     Unproven,
-}
-
-impl ErasureState {
-    pub fn name(self) -> &'static str {
-        ["complete", "waiting", "blocked", "found", "failed", "cancelled", "unproven"][self as usize]
-    }
 }
 
 /// How far one request has come in one table. It holds no identifier.

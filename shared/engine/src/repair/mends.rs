@@ -1,7 +1,7 @@
 //! The files that a repair means to put back, and a view of storage in which they are back already.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::IndexMap;
 use lakesweep_core::storage::{Object, Page, Part, Protection, Removal, Target, Version};
 use lakesweep_core::{Error, Location, Result, Storage, clock};
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
 
 use crate::{Approved, Context};
@@ -61,7 +62,7 @@ impl Mends {
     }
 
     pub fn planned(&self) -> MutexGuard<'_, IndexMap<Location, Mend>> {
-        self.planned.lock().unwrap_or_else(PoisonError::into_inner)
+        self.planned.lock()
     }
 
     fn content(&self, at: &Location) -> Option<Content> {

@@ -1,11 +1,12 @@
 //! Reviewed plans: a dry run lists what it would do, and a later run does nothing that the list lacks.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use lakesweep_core::policy::decode_text;
 use lakesweep_core::{Error, Location, Result, clock};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::State;
@@ -113,7 +114,7 @@ impl Review {
 
     fn edit(&self, table: &str, edit: impl FnOnce(&mut TablePlan)) {
         if let Self::Record(tables) = self {
-            edit(tables.lock().unwrap_or_else(PoisonError::into_inner).entry(table.to_owned()).or_default());
+            edit(tables.lock().entry(table.to_owned()).or_default());
         }
     }
 
@@ -135,6 +136,6 @@ impl Review {
 
     pub fn take_recorded(&self) -> BTreeMap<String, TablePlan> {
         let Self::Record(tables) = self else { return BTreeMap::new() };
-        std::mem::take(&mut tables.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut tables.lock())
     }
 }

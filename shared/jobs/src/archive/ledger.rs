@@ -8,6 +8,7 @@ use lakesweep_core::{Error, Location, Result, Table};
 use lakesweep_engine::state::{Format, digest};
 use lakesweep_engine::{Context, State};
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 use xxhash_rust::xxh3::xxh3_64;
 
 const FOLDER: &str = "tables";
@@ -42,7 +43,8 @@ impl Ledger {
         let entries = bytes
             .strip_prefix(&[Format::ArchiveLedger.version() as u8])
             .ok_or_else(|| Error::unreadable(&at, "a newer lakesweep wrote it; upgrade"))?;
-        let entry = |&[id @ .., class]: &[u8; 9]| Some((u64::from_le_bytes(id), *Class::ALL.get(usize::from(class))?));
+        let entry =
+            |&[id @ .., class]: &[u8; 9]| Some((u64::from_le_bytes(id), *Class::VARIANTS.get(usize::from(class))?));
         Ok(Self(entries.as_chunks().0.iter().filter_map(entry).collect()))
     }
 

@@ -32,10 +32,10 @@ pub struct Retag {
 async fn retag(tiers: &dyn Tiers, at: &Location, class: Option<Class>) -> Result<bool> {
     let Some(mut tags) = tiers.tags(at).await? else { return Ok(false) };
     let before = match class {
-        Some(class) => tags.insert(TAG.to_owned(), class.name().to_owned()),
+        Some(class) => tags.insert(TAG.to_owned(), class.to_string()),
         None => tags.remove(TAG),
     };
-    if before.as_deref() == class.map(Class::name) {
+    if before == class.map(|class| class.to_string()) {
         return Ok(false);
     }
     if tags.len() > MOST_TAGS {

@@ -7,6 +7,7 @@ use lakesweep_core::catalog::{Inventory, qualified};
 use lakesweep_core::{Kind, Result, Table, TableReport};
 use lakesweep_engine::Context;
 use lakesweep_engine::sweep::guard::is_held;
+use strum::VariantArray;
 
 use crate::advice;
 use crate::discover::{Selection, inventory, missing, neighbours};
@@ -58,7 +59,7 @@ impl Scope {
             let terms = policy.terms(table);
             let held = is_held(&ctx, table, None);
             let kept = table.kind != Kind::Unknown && (held || !terms.keep_at_least.is_empty());
-            kept || Stage::ALL.iter().any(|stage| stage.applies(table, &terms))
+            kept || Stage::VARIANTS.iter().any(|stage| stage.applies(table, &terms))
         });
         Ok(Self { ctx, covered, uncovered, missing: absent, warnings, inventory: found })
     }

@@ -10,6 +10,7 @@ use lakesweep_core::report::UndoReport;
 use lakesweep_core::storage::{Past, Version};
 use lakesweep_core::workers::compute;
 use lakesweep_core::{Error, Kind, Location, Question, Refusal, Result, locate};
+use lakesweep_engine::race::{Attempt, until_settled};
 use lakesweep_engine::sweep::drops::{AgedRows, Dropped, Fate, Origin};
 use lakesweep_engine::sweep::record::Record;
 use lakesweep_engine::table::{Finished, Purpose, Rewound, Rewritable, Search};
@@ -223,11 +224,10 @@ impl Restore<'_> {
         Ok(done)
     }
 
-    /// `None` if a writer came first, and nothing was changed.
-    async fn run(mut self, approved: Option<&Approved>, options: &Options) -> Result<Option<UndoReport>> {
+    async fn run(mut self, approved: Option<&Approved>, options: &Options) -> Result<Attempt<UndoReport>> {
         let (ctx, Returning { whole, copied }) = (self.ctx, self.plan(options.force).await?);
         if whole.is_empty() && copied.is_empty() {
-            return Ok(Some(self.undo));
+            return Ok(Attempt::Settled(self.undo));
         }
         self.table.check(ctx, &self.record.table, Purpose::Undo).await?;
         let mut replacements = self.copy(&copied).await?;
@@ -237,19 +237,19 @@ impl Restore<'_> {
         }
         self.undo.restored_files = (whole.len() + copied.len()) as u64;
         self.undo.restored_bytes = whole.iter().chain(&copied).map(|input| input.size).sum();
-        let Some(approved) = approved else { return Ok(Some(self.undo)) };
+        let Some(approved) = approved else { return Ok(Attempt::Settled(self.undo)) };
 
         let undeleting = stream::iter(&whole).map(|input| undelete(ctx, approved, input, options.revival));
         undeleting.buffer_unordered(PARALLEL_FILES).try_collect::<()>().await?;
         let label = self.undo_label();
         let work = Finished { purpose: Purpose::Undo, replacements: &replacements, label: Some(&label) };
         if self.table.commit(self.past, approved, work).await?.is_none() {
-            return Ok(None);
+            return Ok(Attempt::Lost);
         }
         self.record.mark(&ctx.state, Fate::Undone).await?;
         let confirming = stream::iter(&whole).map(|input| confirm(ctx, approved, input, options.revival));
         confirming.buffer_unordered(PARALLEL_FILES).try_collect::<()>().await?;
-        Ok(Some(self.undo))
+        Ok(Attempt::Settled(self.undo))
     }
 }
 
@@ -268,17 +268,13 @@ async fn confirm(ctx: &Context, approved: &Approved, input: &Input, revival: Rev
 pub async fn restore(ctx: &Context, record: &mut Dropped, options: &Options) -> Result<UndoReport> {
     let past = &Context { storage: Arc::new(Past::behind(ctx.storage.clone())), ..ctx.clone() };
     let approved = super::review(ctx, record)?;
-    for _ in 0..ATTEMPTS {
+    until_settled(ATTEMPTS, "the drop was not undone; run the undo again", async |_| {
         let table = ctx.rewritable(&record.table).await?;
         if *table.root() != record.root {
             return Err(Error::Failed("the table has moved since".into()));
         }
         let restore = Restore { ctx, past, record, table, undo: UndoReport::default() };
-        if let Some(undo) = Box::pin(restore.run(approved.as_ref(), options)).await? {
-            return Ok(undo);
-        }
-    }
-    Err(Error::Failed(format!(
-        "other writers changed the table {ATTEMPTS} times in a row during the undo; run it again"
-    )))
+        Box::pin(restore.run(approved.as_ref(), options)).await
+    })
+    .await
 }

@@ -6,7 +6,7 @@ mod login;
 mod vended;
 
 use std::collections::{BTreeSet, HashSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -16,6 +16,7 @@ use lakesweep_core::catalog::{
 };
 use lakesweep_core::policy::{Account, RestSettings};
 use lakesweep_core::{Error, Kind, Location, Result, Table};
+use parking_lot::Mutex;
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -60,7 +61,7 @@ impl Rest {
     }
 
     fn is_admitted(&self, entry: &Entry) -> bool {
-        let admitted = self.admitted.lock().unwrap_or_else(PoisonError::into_inner);
+        let admitted = self.admitted.lock();
         admitted.contains(&(entry.database.clone(), entry.table.clone()))
     }
 
@@ -75,7 +76,7 @@ impl Rest {
                     self.routes.set(place, Route { account: self.account.clone(), vended: Some(Access::new(config)) });
                 }
             }
-            let mut admitted = self.admitted.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut admitted = self.admitted.lock();
             admitted.insert((entry.database.clone(), entry.table.clone()));
         }
         Ok(loaded)

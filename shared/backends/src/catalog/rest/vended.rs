@@ -1,7 +1,7 @@
 //! Keys for a table's files that its catalog hands out. They are held in memory alone, and renewed before they expire.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use aws_config::{Region, SdkConfig};
@@ -12,6 +12,7 @@ use lakesweep_core::catalog::Entry;
 use lakesweep_core::clock::system_now;
 use lakesweep_core::policy::check_private;
 use lakesweep_core::{Error, Location, Result};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::api::{Api, Load, Loaded, Properties};
@@ -58,7 +59,7 @@ impl fmt::Debug for Vendor {
 
 impl Vendor {
     async fn keys(&self) -> Result<Credentials> {
-        let first = self.first.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let first = self.first.lock().take();
         let lasts = |keys: &Credentials| keys.expiry().is_none_or(|end| end > system_now());
         if let Some(keys) = first.filter(lasts) {
             return Ok(keys);

@@ -65,7 +65,7 @@ impl Mark {
     }
 
     pub fn reason(self) -> Reason {
-        Reason::ALL.get(usize::from(self.reason)).copied().unwrap_or(Reason::Orphan)
+        Reason::from_repr(self.reason.into()).unwrap_or(Reason::Orphan)
     }
 }
 

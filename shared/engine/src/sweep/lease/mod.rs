@@ -4,10 +4,11 @@ mod local;
 mod remote;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use lakesweep_core::storage::remove_drafts;
 use lakesweep_core::{Error, Result, Table};
+use parking_lot::Mutex;
 
 use self::local::FileLock;
 use self::remote::RemoteLease;
@@ -62,25 +63,21 @@ fn busy(run: &str) -> Error {
 }
 
 impl Leases {
-    fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Lease>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Takes the table's lease or, if this run has it, makes sure that it still does. A dry run needs none.
     pub async fn hold(&self, ctx: &Context, table: &Table) -> Result<()> {
         if ctx.dry_run {
             return Ok(());
         }
-        if !self.all().contains_key(&table.name) {
+        if !self.0.lock().contains_key(&table.name) {
             let lease = Arc::new(take(ctx, table).await?);
-            self.all().insert(table.name.clone(), lease);
+            self.0.lock().insert(table.name.clone(), lease);
         }
         self.confirm(&table.name).await
     }
 
     /// Makes sure that a lease which this run has taken is still its own.
     pub async fn confirm(&self, table: &str) -> Result<()> {
-        let lease = self.all().get(table).cloned();
+        let lease = self.0.lock().get(table).cloned();
         match lease.as_deref() {
             Some(Lease::Local(_)) => Ok(()),
             Some(Lease::Remote(lease)) => lease.confirm().await,
@@ -91,7 +88,7 @@ impl Leases {
 
     /// A lease that cannot be given back lapses, so that is no failure.
     pub async fn release(&self, table: &str) {
-        let lease = self.all().remove(table);
+        let lease = self.0.lock().remove(table);
         let released = match lease.as_deref() {
             Some(Lease::Local(lock)) => lock.release(),
             Some(Lease::Remote(lease)) => lease.release().await,

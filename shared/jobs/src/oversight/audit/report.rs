@@ -6,10 +6,12 @@ use lakesweep_core::report::{ErasureState, Ignored};
 use lakesweep_core::{Kind, Tally, count};
 use lakesweep_engine::table::holdings::Pin;
 use serde::Serialize;
+use strum::Display;
 
 /// Ordered as a report lists them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "snake_case")]
 pub enum Standing {
     Overdue,
     #[default]
@@ -18,18 +20,6 @@ pub enum Standing {
     /// Its storage cannot be listed, and is not ours to delete from.
     Skipped,
     Ok,
-}
-
-impl Standing {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Overdue => "overdue",
-            Self::Unaudited => "unaudited",
-            Self::Skipped => "skipped",
-            Self::Held => "held",
-            Self::Ok => "ok",
-        }
-    }
 }
 
 /// The oldest data of a table or of a holding. Dates are in the policy's zone.
@@ -118,7 +108,7 @@ impl Audit {
 
     pub fn summary(&self) -> String {
         let tally = |status: Standing| {
-            Some(self.standing(status).count()).filter(|tables| *tables > 0).map(|n| format!("{n} {}", status.name()))
+            Some(self.standing(status).count()).filter(|tables| *tables > 0).map(|n| format!("{n} {status}"))
         };
         let parts = [Standing::Overdue, Standing::Unaudited, Standing::Held, Standing::Ok].map(tally);
         let parts: Vec<_> = parts.into_iter().flatten().collect();

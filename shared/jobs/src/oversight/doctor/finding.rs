@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use serde::Serialize;
+use strum::{Display, VariantArray, VariantNames};
 
 /// Ordered by the harm that it can do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display, VariantArray, VariantNames)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Check {
     Damage,
     Lifecycle,
@@ -21,41 +23,13 @@ pub enum Check {
     Unchecked,
 }
 
-impl Check {
-    const ALL: [Self; 9] = [
-        Self::Damage,
-        Self::Lifecycle,
-        Self::Optimizer,
-        Self::Overlap,
-        Self::Permission,
-        Self::Versioning,
-        Self::LakeFormation,
-        Self::StopSwitch,
-        Self::Unchecked,
-    ];
-
-    pub fn name(self) -> &'static str {
-        [
-            "damage",
-            "lifecycle",
-            "optimizer",
-            "overlap",
-            "permission",
-            "versioning",
-            "lake_formation",
-            "stop_switch",
-            "unchecked",
-        ][self as usize]
-    }
-}
-
 impl FromStr for Check {
     type Err = String;
 
     fn from_str(typed: &str) -> Result<Self, String> {
         let name = typed.trim().to_lowercase().replace('-', "_");
-        let found = Self::ALL.into_iter().find(|check| check.name() == name);
-        found.ok_or_else(|| format!("the checks are {}", Self::ALL.map(Self::name).join(", ")))
+        let found = <Self as VariantArray>::VARIANTS.iter().copied().find(|check| check.to_string() == name);
+        found.ok_or_else(|| format!("the checks are {}", <Self as VariantNames>::VARIANTS.join(", ")))
     }
 }
 

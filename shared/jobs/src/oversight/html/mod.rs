@@ -63,7 +63,6 @@ fn header(report: &RunReport, totals: &Totals) -> String {
     let statuses = statuses.map(|status| (status, report.tables.iter().filter(|table| table.status == status).count()));
     let (mut strip, mut keys) = (String::new(), String::new());
     for (status, tables) in statuses.into_iter().filter(|(_, tables)| *tables > 0) {
-        let status = status.name();
         strip += &format!("<i class={status} style=flex:{tables}></i>");
         keys += &format!("<span><i class='key {status}'></i>{} {status}</span>", grouped(tables as u64));
     }

@@ -38,7 +38,7 @@ fn story(table: &TableReport) -> String {
         say(undo.restored_files, "file", "brought back");
     }
     lines.extend(table.kept_for.iter().map(|(other, tally)| format!("{}: kept for {other}", files(tally))));
-    lines.extend(table.erasures.iter().map(|erasure| format!("erasure {}: {}", erasure.request, erasure.state.name())));
+    lines.extend(table.erasures.iter().map(|erasure| format!("erasure {}: {}", erasure.request, erasure.state)));
     lines.iter().chain(&table.notes).map(|line| format!("<li>{}</li>", Text(line))).collect()
 }
 

@@ -15,7 +15,7 @@ fn card(status: Status, reason: &str, tables: &[&str]) -> String {
     let (first, rest) = tables.split_at(tables.len().min(OPEN_NAMES));
     let more =
         (!rest.is_empty()).then(|| folded(&count(rest.len() as u64, "more table"), &names(rest.iter().copied())));
-    let (status, first) = (status.name(), names(first.iter().copied()));
+    let first = names(first.iter().copied());
     let (reason, more) = (Text(reason), more.unwrap_or_default());
     format!(
         "<article class='card {status}'><span class=badge>{status}</span>\
