@@ -104,17 +104,25 @@ _CASES: dict[Case, int] = {
 }
 
 
+def _measure(data: Path, case: Case, size: int, memory_mb: int) -> Json:
+    folder = fresh(data / "growth")
+    rule, check = case(folder, size)
+    catalog = {"catalog": {"type": "sqlite", "path": "catalog.db"}} if "tables" in rule else {}
+    policy = {"version": 1, "state": "state", "limits": NO_LIMIT, "rules": [rule], **catalog}
+    (folder / "lakesweep.yaml").write_text(json.dumps(policy))
+    environment = os.environ | {"LAKESWEEP_MEMORY_MB": str(memory_mb)}
+    usage, _ = run_process([BINARIES / "lakesweep", "apply", "--yes", "--json"], folder, environment)
+    if not check():
+        raise WrongResult(f"{case.__name__} left the wrong rows")
+    shutil.rmtree(folder)
+    return {"case": case.__name__.strip("_"), "size": size} | asdict(usage)
+
+
 def growth(data: Path, shrink: int) -> Iterator[Json]:
-    environment = os.environ | {"LAKESWEEP_MEMORY_MB": str(MEMORY_MB)}
     for case, largest in _CASES.items():
         for size in (max(largest // shrink // 10, 1), largest // shrink):
-            folder = fresh(data / "growth")
-            rule, check = case(folder, size)
-            catalog = {"catalog": {"type": "sqlite", "path": "catalog.db"}} if "tables" in rule else {}
-            policy = {"version": 1, "state": "state", "limits": NO_LIMIT, "rules": [rule], **catalog}
-            (folder / "lakesweep.yaml").write_text(json.dumps(policy))
-            usage, _ = run_process([BINARIES / "lakesweep", "apply", "--yes", "--json"], folder, environment)
-            if not check():
-                raise WrongResult(f"{case.__name__} left the wrong rows")
-            yield {"case": case.__name__.strip("_"), "size": size} | asdict(usage)
-    shutil.rmtree(data / "growth")
+            yield _measure(data, case, size, MEMORY_MB)
+
+
+def largest_drop(data: Path, shrink: int) -> Iterator[Json]:
+    yield _measure(data, _delta_files, 5_000_000 // shrink, 1024)

@@ -12,11 +12,12 @@ from .light_engines import DeltaRs, Floor, Lakesweep, list_and_delete
 from .spark_engine import Spark
 from .stores import LATENCY_MS, Disk, SlowS3, Store
 from .trino_engine import Trino
-from .workloads import Recipe, Workload, batch, generate, huge, many, streaming
+from .workloads import Recipe, Workload, batch, generate, huge, many, streaming, vast
 
 FORMATS = ("iceberg", "delta")
 WORKLOADS = ("streaming-iceberg", "streaming-delta", "batch", "many")
 STEP_MS = 5000
+LONG_STEP_MS = 120_000
 THROTTLED_RATE = 500
 
 
@@ -85,6 +86,13 @@ def scale(bench: Bench) -> Iterator[Json]:
         for files in (1_000_000, 10_000_000):
             workload = bench.workload(huge(format, files // bench.shrink), bench.s3)
             yield measure(engine, workload, bench.s3, 1) | {"step_ms": STEP_MS}
+
+
+def largest(bench: Bench) -> Iterator[Json]:
+    engine = Lakesweep(f"--step-ms={LONG_STEP_MS}", LAKESWEEP_MEMORY_MB="1024")
+    for files in (1_000_000, 100_000_000):
+        workload = bench.workload(vast(files // bench.shrink), bench.s3)
+        yield measure(engine, workload, bench.s3, 1) | {"files": workload.recipe.files}
 
 
 def guard(bench: Bench) -> Iterator[Json]:

@@ -48,6 +48,13 @@ def huge(format: str, files: int) -> Recipe:
     return Recipe(f"huge-{format}", format, (shape,))
 
 
+def vast(files: int) -> Recipe:
+    """Iceberg, in large commits. The oldest tenth of them has expired."""
+    commits = max(files // 100_000, 10)
+    shape = Shape(commits, files // commits * 19 // 20, files // commits // 20, window=commits * 9 // 10, columns=2)
+    return Recipe("vast", "iceberg", (shape,))
+
+
 @dataclass
 class Workload:
     """`folder` holds the metadata of a lake at the URI `lake`. Data files are empty, and made by the store."""

@@ -1,8 +1,11 @@
 """A rewrite keeps a concurrent delete, and comes through faults and interruptions with every row once."""
 
+import json
+
 import pytest
 
 from sweeps import untouched
+from testbed import delta
 from testbed.aging import NO_HISTORY, day, retention, sweep
 from testbed.iceberg_deletes import delete_equal
 from testbed.tables import FORMATS, create
@@ -54,6 +57,49 @@ def test_an_iceberg_compaction_takes_along_the_deletes_of_a_writer_that_always_g
     assert not inputs & table.files()
     (first,) = (snapshot for snapshot in table.table.snapshots() if snapshot.summary["deleted-data-files"] == "3")
     assert (first.summary["added-records"], first.summary["added-position-deletes"]) == ("11", "3")
+
+
+@pytest.mark.parametrize("keys", [{}, {"sort_by": "id desc"}], ids=["plain", "sorted"])
+def test_a_delta_compaction_takes_along_the_deletes_of_a_writer_that_always_gets_in_first(aws, cloud, lakesweep, keys):
+    table, doomed = create("delta", cloud), [7, 1, 11]
+    for first in (0, 4, 8, 12):
+        table.append(*((id, day(0)) for id in range(first, first + 4)))
+    table.mask(12)
+    table.policy(compact=keys)
+    aws.faults.before(action=lambda _: table.mask(doomed.pop()), times=3, **COMMITS["delta"])
+
+    report = sweep(lakesweep)
+
+    assert (doomed, table.ids()) == ([], [0, 2, 3, 4, 5, 6, 8, 9, 10, 13, 14, 15])
+    (add,), removes = table.actions("add", 9), table.actions("remove", 9)
+    stats = json.loads(add["stats"])
+    assert (stats["numRecords"], stats["tightBounds"], add["deletionVector"]["cardinality"]) == (15, False, 3)
+    assert [action["dataChange"] for action in (add, *removes)] == [False] * 5
+    assert report["rewrite"]["rewritten_files"] == 4
+
+
+@pytest.mark.parametrize("change", ["row_returns", "added_twice", "vectors_off"])
+def test_a_delta_compaction_starts_again_after_a_change_that_it_cannot_carry(aws, cloud, lakesweep, change):
+    table = create("delta", cloud)
+    table.append((1, day(0)), (2, day(0)))
+    table.append((3, day(0)), (4, day(0)))
+    table.mask(1)
+    masked = next(add for add in table.adds().values() if add.get("deletionVector"))
+    if change == "vectors_off":
+        (metadata,) = table.actions("metaData", 0)
+        table.commit({"metaData": metadata | {"configuration": {}}})
+    actions = {
+        "row_returns": lambda _: table.commit(delta.remove(masked), delta.add(masked | {"deletionVector": None})),
+        "added_twice": lambda _: table.commit(delta.add(masked)),
+        "vectors_off": lambda _: table.mask(3),
+    }
+    table.policy(compact={})
+    aws.faults.before(action=actions[change], **COMMITS["delta"])
+
+    sweep(lakesweep)
+
+    ids = {"row_returns": [1, 2, 3, 4], "added_twice": [2, 3, 4], "vectors_off": [2, 4]}[change]
+    assert (table.ids(), table.stored_ids(), table.masks()) == (ids, ids, 0)
 
 
 @every_format

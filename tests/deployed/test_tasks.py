@@ -141,8 +141,8 @@ def test_rows_that_a_writer_deletes_while_tasks_run_stay_deleted(stack, aws, clo
     succeed(stack, table)
 
     assert (writer.hits, len(table.files()), len(tasks(aws))) == (1, 3, 3)
+    assert gone <= set(table.stored_ids()), "the deletes were carried over, and nothing was rewritten twice"
     if format == "iceberg":
-        assert gone <= set(table.stored_ids()), "the deletes were carried over, and nothing was rewritten twice"
         # PyIceberg reads no equality deletes, so that one is folded in.
         staying.append(10**6)
         table.append((staying[-1], TODAY))

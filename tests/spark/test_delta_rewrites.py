@@ -1,5 +1,6 @@
 """After our row retention and compaction, a Delta table has the rows, row ids and changes that Spark gives its twin."""
 
+import json
 import shutil
 from itertools import pairwise
 
@@ -8,6 +9,7 @@ import pytest
 from awkward_rows import COLUMNS, NAMES, as_text, assert_found_by_value, insert_awkward
 from delta_histories import MODERN, create, insert
 from testbed.aging import CUTOFF, NO_HISTORY, NO_LIMIT, retention, sweep
+from testbed.delta import on_disk
 from testbed.lakes import LocalLake
 
 pytestmark = pytest.mark.spark
@@ -38,6 +40,35 @@ def tracked(spark, name):
 def changes(spark, folder, since):
     feed = spark.session.read.format("delta").options(readChangeFeed=True, startingVersion=since).load(str(folder))
     return sorted(map(tuple, feed.drop("_commit_version", "_commit_timestamp").collect()))
+
+
+def test_a_compaction_carries_what_spark_deletes_and_updates_meanwhile(aws, cloud, spark, lakesweep):
+    location, seen = f"{cloud.warehouse}/t", []
+    writes = ["DELETE FROM {} WHERE id = 21", "UPDATE {} SET id = 1012 WHERE id = 12", "DELETE FROM {} WHERE id = 1"]
+
+    def run_sql(*statements):
+        with on_disk(cloud, location) as folder:
+            name = f"delta.`{folder}`"
+            for statement in statements:
+                spark.sql(statement.format(name))
+            seen.append((tracked(spark, name), spark.sql(f"SELECT min(id), max(id), count(*) FROM {name}")))
+
+    with on_disk(cloud, location) as folder:
+        name = create(spark, folder, MODERN, layout="")
+        for offset in range(3):
+            insert(spark, name, offset)
+        spark.sql(f"DELETE FROM {name} WHERE id = 0")
+    cloud.policy({"paths": [location], "delta": {"safe_writers": True}, "compact": {"sort_by": "id desc"}})
+    aws.faults.before("s3:PutObject", lambda _: run_sql(writes.pop()), match="_delta_log/", times=3)
+
+    sweep(lakesweep)
+
+    run_sql()
+    assert (writes, seen[-1]) == ([], seen[-2])
+    ours = [json.loads(line) for line in cloud.get(f"{location}/_delta_log/{8:020}.json").splitlines()]
+    assert [action["add"]["deletionVector"]["cardinality"] for action in ours if "add" in action] == [3]
+    run_sql("DELETE FROM {} WHERE id = 22")
+    assert sorted(row["id"] for row in seen[-1][0]) == [2, 10, 11, 20, 1012]
 
 
 def test_row_retention_and_zorder_keep_row_ids_and_feed_the_changes_that_spark_does(spark, run, path, tmp_path):

@@ -350,6 +350,17 @@ pub fn identity(root: &Location, uri: &str, vector: Option<&Vector>) -> Identity
 }
 
 impl Vector {
+    /// The only one in the file of this name, which lies directly in the table's folder. `length` includes its frame.
+    pub fn alone_in(name: uuid::Uuid, length: usize, rows: u64) -> Self {
+        Self {
+            storage_type: "u".into(),
+            path_or_inline_dv: z85::encode(name.as_bytes()),
+            offset: Some(1),
+            size_in_bytes: length as i64 - 8,
+            cardinality: rows.cast_signed(),
+        }
+    }
+
     /// The file that holds it, unless it is inline.
     pub fn file(&self, root: &str) -> Result<Option<String>> {
         const ENCODED_UUID: usize = 20;

@@ -11,6 +11,7 @@ use lakesweep_engine::{Approved, Context};
 use serde_json::{Value, json};
 
 use crate::actions::{Add, Commit, File, Vector};
+use crate::carrier::{Carrier, Standing};
 use crate::log::{commit_key, read_commit, read_commits};
 use crate::table::DeltaTable;
 
@@ -21,11 +22,12 @@ pub type Emit<'a> = &'a mut dyn FnMut((&'static str, Value));
 
 /// What a commit's actions may depend on. It changes each time that another writer comes first.
 #[derive(Clone, Copy)]
-pub(crate) struct Attempt {
+pub(crate) struct Attempt<'a> {
     pub time_ms: i64,
     pub version: i64,
     /// The highest row id that commits since the table was opened have given out.
     pub row_watermark: Option<i64>,
+    pub carrier: &'a Carrier<'a>,
 }
 
 pub(crate) struct Change<'a> {
@@ -65,6 +67,17 @@ impl DeltaTable {
 
     /// The version of our commit, if it landed. If not, another has touched the same files or the table's settings.
     pub(crate) async fn commit(&self, ctx: &Context, approved: &Approved, change: Change<'_>) -> Result<Option<i64>> {
+        self.commit_rewrite(ctx, approved, change, Carrier::default()).await
+    }
+
+    /// The same for a change whose inputs `carrier` follows.
+    pub(crate) async fn commit_rewrite(
+        &self,
+        ctx: &Context,
+        approved: &Approved,
+        change: Change<'_>,
+        mut carrier: Carrier<'_>,
+    ) -> Result<Option<i64>> {
         let mut row_watermark = None;
         let intent = approved.intend(ctx).await?;
         let (mut version, mut last_in_commit_ms) = (self.version, self.last_in_commit_ms(ctx).await?);
@@ -73,14 +86,20 @@ impl DeltaTable {
             let later = if is_retry { self.commits_after(ctx, version).await? } else { Vec::new() };
             let mut later = read_commits::<Add>(&ctx.storage, &self.root, later);
             while let Some((file, commit)) = later.try_next().await? {
-                if commit.protocol.is_some() || commit.metadata.is_some() || (change.conflicts)(&commit)? {
+                let redefines = commit.protocol.is_some() || commit.metadata.is_some();
+                if redefines || (change.conflicts)(&commit)? || carrier.observe(self, &commit)? == Standing::Conflict {
                     return Ok(race::Attempt::Settled(None));
                 }
                 version = file.version;
                 row_watermark = row_watermark.max(commit.row_watermark());
                 last_in_commit_ms = last_in_commit_ms.map(|last| last.max(commit.time_ms));
             }
-            let body = change.text(&ctx.run, version, last_in_commit_ms, row_watermark);
+            if carrier.carry(ctx, self).await? == Standing::Conflict {
+                return Ok(race::Attempt::Settled(None));
+            }
+            let time_ms = clock::now().as_millisecond().max(last_in_commit_ms.map_or(0, |last| last + 1));
+            let attempt = Attempt { time_ms, version: version + 1, row_watermark, carrier: &carrier };
+            let body = change.text(&ctx.run, attempt, last_in_commit_ms.is_some());
             let announcement = json!({"change": {"version": version + 1, "operation": change.operation}});
             intent.announce_commit(&ctx.state, &announcement).await?;
             approved.hold_lease(ctx).await?;
@@ -109,18 +128,17 @@ impl Commit<Add> {
 }
 
 impl Change<'_> {
-    fn text(&self, run: &str, read_version: i64, last_in_commit_ms: Option<i64>, row_watermark: Option<i64>) -> Bytes {
-        let time = clock::now().as_millisecond().max(last_in_commit_ms.map_or(0, |last| last + 1));
+    fn text(&self, run: &str, attempt: Attempt, has_in_commit_time: bool) -> Bytes {
         let mut tags = json!({"delta.rowTracking.preserved": "true", RUN: run});
         if let Some(label) = self.label {
             tags[LABEL] = label.into();
         }
         let info = json!({
-            "inCommitTimestamp": last_in_commit_ms.map(|_| time),
-            "timestamp": time,
+            "inCommitTimestamp": has_in_commit_time.then_some(attempt.time_ms),
+            "timestamp": attempt.time_ms,
             "operation": self.operation,
             "operationParameters": self.parameters,
-            "readVersion": read_version,
+            "readVersion": attempt.version - 1,
             "isolationLevel": "WriteSerializable",
             "isBlindAppend": false,
             "tags": tags,
@@ -132,7 +150,6 @@ impl Change<'_> {
             format!("{}\n", json!({name: action}))
         };
         let mut text = line(("commitInfo", info));
-        let attempt = Attempt { time_ms: time, version: read_version + 1, row_watermark };
         (self.actions)(attempt, &mut |action| text.push_str(&line(action)));
         text.into()
     }

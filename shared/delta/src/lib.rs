@@ -7,6 +7,7 @@ mod actions;
 mod aged;
 mod archive;
 mod backlog;
+mod carrier;
 mod checkpoint;
 mod checkpoint_writer;
 mod cleanup;

@@ -18,7 +18,7 @@ use crate::state::check_id;
 /// A file counts for at least this, since its requests take time however small it is.
 const LEAST_FILE_BYTES: u64 = 256 << 10;
 const MOST_TASKS: usize = 1000;
-const PARALLEL_REQUESTS: usize = 16;
+const PARALLEL_REQUESTS: usize = 64;
 /// After so many handouts in a row that came to little, the step does the work itself, and so names what is wrong.
 const SETBACKS: u32 = 2;
 

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::feed::Place;
 use crate::job::Extent;
-use crate::masks::{VECTOR_MAGIC, position_fields};
+use crate::masks::{framed, position_fields};
 use crate::sink::{Destination, Sink};
 use crate::{Encoding, Output, Replacement, failed};
 
@@ -56,9 +56,7 @@ pub fn follow<'a>(done: &'a Replacement, positions: &Deleted) -> Result<Option<V
 
 /// A Puffin file of one vector, and that vector's length.
 fn puffin(target: &str, rows: &RoaringTreemap) -> Result<(Vec<u8>, u64)> {
-    let mut bitmap = VECTOR_MAGIC.to_le_bytes().to_vec();
-    rows.serialize_into(&mut bitmap).map_err(failed)?;
-    let blob = [&(bitmap.len() as u32).to_be_bytes()[..], &bitmap, &crc32fast::hash(&bitmap).to_be_bytes()].concat();
+    let blob = framed(rows)?;
     let footer = json!({"blobs": [{
         "type": "deletion-vector-v1", "fields": [ROW_POSITION_FIELD], "snapshot-id": -1, "sequence-number": -1,
         "offset": PUFFIN_MAGIC.len(), "length": blob.len(),

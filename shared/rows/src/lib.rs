@@ -45,7 +45,7 @@ pub use self::files::{Input, Output, PartitionValue, Replacement};
 pub use self::filter::{Aged, Filter, RowTest};
 pub use self::job::{Job, Probe};
 pub use self::mask_set::{MaskList, MaskSearch, Masks, Visited};
-pub use self::masks::{Loaded, Mask, referenced_files};
+pub use self::masks::{Loaded, Mask, framed, referenced_files};
 pub use self::metrics::{Floats, Leaf, leaves, row_group_offsets};
 pub use self::order::{Layout, LayoutOrigin, Order, SortKey, Transform, mark, mark_in};
 pub use self::parquet_batches::{Batches, ParquetReader};

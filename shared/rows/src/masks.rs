@@ -15,7 +15,7 @@ use crate::deleted_keys::{Keys, Share};
 use crate::rows::Reading;
 use crate::{ALIASES, Cells, Input, Scalar, Shape, Visited, field, with_fact};
 
-pub(crate) const VECTOR_MAGIC: u32 = 1_681_511_377;
+const VECTOR_MAGIC: u32 = 1_681_511_377;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Mask {
@@ -65,6 +65,13 @@ impl Mask {
 fn bitmap(bytes: &[u8], rows: u64) -> Option<RoaringTreemap> {
     let bitmap = RoaringTreemap::deserialize_from(bytes.strip_prefix(&VECTOR_MAGIC.to_le_bytes())?).ok()?;
     (bitmap.len() == rows).then_some(bitmap)
+}
+
+/// A vector as a file holds it.
+pub fn framed(rows: &RoaringTreemap) -> Result<Vec<u8>> {
+    let mut bitmap = VECTOR_MAGIC.to_le_bytes().to_vec();
+    rows.serialize_into(&mut bitmap).map_err(crate::failed)?;
+    Ok([&(bitmap.len() as u32).to_be_bytes()[..], &bitmap, &crc32fast::hash(&bitmap).to_be_bytes()].concat())
 }
 
 fn unframe(framed: &[u8]) -> Option<&[u8]> {
@@ -199,6 +206,18 @@ impl Loaded {
             }
         }
         Ok(hidden)
+    }
+
+    /// The rows that `masks` hide beyond those that were hidden when `input` was read. `None` if one of those is back.
+    pub async fn hidden_since(
+        &mut self,
+        storage: &Arc<dyn Storage>,
+        input: &Input,
+        masks: &[Arc<Mask>],
+    ) -> Result<Option<RoaringTreemap>> {
+        let then = self.positions(storage, &input.uri, &input.masks.listed).await?;
+        let now = self.positions(storage, &input.uri, masks).await?;
+        Ok(then.is_subset(&now).then(|| now - then))
     }
 
     pub async fn sieve(&mut self, reading: &Reading, input: &Input) -> Result<Sieve> {

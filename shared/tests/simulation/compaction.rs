@@ -6,10 +6,14 @@ use crate::weather::Weather;
 
 #[test]
 fn a_compaction_lands_with_the_deletes_that_were_made_meanwhile() {
+    [Format::Iceberg, Format::Delta].into_iter().for_each(compact_beside_deletes);
+}
+
+fn compact_beside_deletes(format: Format) {
     let mut carried = 0;
     for seed in crate::seeds_in("LAKESWEEP_SEEDS").unwrap_or(0..40) {
         let terms = Terms {
-            format: Format::Iceberg,
+            format,
             history_days: None,
             orphan_days: None,
             retention_days: None,

@@ -304,7 +304,7 @@ impl World {
         } else if uri.contains("/_delta_log/") && !uri.contains("checkpoint") {
             self.committed(run, "product: Delta commit", uri);
         } else if !is_state {
-            if uri.contains("lakesweep-deletes-") {
+            if uri.contains("lakesweep-deletes-") || uri.contains("/deletion_vector_") {
                 self.count("product: delete file");
             }
             self.changed(run);

@@ -1,9 +1,9 @@
-//! The commit of a rewrite. It loses to any other that has named one of its inputs.
-
-use std::collections::HashSet;
+//! The commit of a rewrite. It loses to any other that has named one of its inputs, unless a compaction can carry
+//! its deletes over.
 
 use lakesweep_core::{Dated, Error, Result};
 use lakesweep_engine::sweep::drops::Origin;
+use lakesweep_engine::table::Rewritable;
 use lakesweep_engine::table::{Finished, Purpose};
 use lakesweep_engine::{Approved, Context};
 use lakesweep_rows::{LayoutOrigin, Output};
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::stats::Indexed;
 use super::{CLUSTERING_PROVIDER, DeltaRewrite, ORDER_TAG, shape};
 use crate::actions::{Add, Commit, ROW_TRACKING};
+use crate::carrier::Carrier;
 use crate::commit::{Attempt, Change, Emit};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'=').remove(b'-').remove(b'_').remove(b'.');
@@ -55,7 +56,7 @@ impl DeltaRewrite {
         let columns: Vec<_> = shape.fields[..shape.data_columns].iter().map(|field| field.name()).collect();
         let (indexed, watermark) = (Indexed::of(&self.table.metadata), self.row_watermark(ctx).await?);
 
-        // Each `add` comes with its number of rows, if it needs row ids.
+        // Each `add` comes with its file if that is new, and with its number of rows if it needs row ids.
         let (mut inputs, mut adds, mut changes) = (Vec::new(), Vec::new(), Vec::new());
         for done in replacements {
             let own = done.inputs.iter().map(|input| self.adds.get(&input.uri)).collect::<Option<Vec<_>>>();
@@ -64,16 +65,15 @@ impl DeltaRewrite {
                 .ok_or_else(|| Error::Failed("a rewrite has no input from this table".into()))?;
             for output in &done.outputs {
                 let mut add = self.file_action(output, own[0], data_change)?;
-                add["stats"] = indexed.stats(output, &columns).into();
                 add["tags"] = done.layout.as_ref().map(|layout| json!({ORDER_TAG: layout.label})).into();
                 let is_clustered = done.layout.as_ref().is_some_and(|own| own.origin == LayoutOrigin::LiquidClustering);
                 add["clusteringProvider"] = is_clustered.then_some(CLUSTERING_PROVIDER).into();
-                adds.push((add, Some(output.rows)));
+                adds.push((add, Some(output), Some(output.rows)));
             }
             adds.extend(
                 own.iter()
                     .filter(|_| done.revived)
-                    .map(|add| (add.action(true), add.rows().filter(|_| add.base_row_id.is_none()))),
+                    .map(|add| (add.action(true), None, add.rows().filter(|_| add.base_row_id.is_none()))),
             );
             for output in &done.changes {
                 changes.push(("cdc", self.file_action(output, own[0], false)?));
@@ -82,11 +82,20 @@ impl DeltaRewrite {
         }
 
         let actions = |attempt: Attempt, emit: Emit| {
-            let mut actions: Vec<_> =
-                inputs.iter().filter(|_| !undoes).map(|add| add.removal(data_change, attempt.time_ms)).collect();
+            let mut actions: Vec<_> = attempt
+                .carrier
+                .inputs()
+                .filter(|_| !undoes)
+                .map(|add| add.removal(data_change, attempt.time_ms))
+                .collect();
             let first = watermark.map(|own| own.max(attempt.row_watermark.unwrap_or(own)));
             let mut highest = first;
-            for (mut add, rows) in adds.iter().cloned() {
+            for (mut add, output, rows) in adds.iter().cloned() {
+                if let Some(output) = output {
+                    let vector = attempt.carrier.vector_of(output);
+                    add["stats"] = indexed.stats(output, &columns, vector.is_some()).into();
+                    add["deletionVector"] = json!(vector);
+                }
                 add["modificationTime"] = attempt.time_ms.into();
                 if let Some((highest, rows)) = highest.as_mut().zip(rows) {
                     (add["baseRowId"], add["defaultRowCommitVersion"]) =
@@ -103,7 +112,8 @@ impl DeltaRewrite {
                 .chain((highest != first).then_some(("domainMetadata", domain)))
                 .for_each(emit);
         };
-        let paths = inputs.iter().map(|add| self.table.identity(&add.path, None)).collect::<Result<HashSet<_>>>()?;
+        let may_carry = purpose == Purpose::Compaction && self.carries_deletes();
+        let carrier = Carrier::new(&self.table, &inputs, if undoes { &[] } else { replacements }, may_carry)?;
         let (operation, parameters) = match (undoes, data_change) {
             (true, _) => ("WRITE", json!({"mode": "Append"})),
             (_, true) => ("DELETE", json!({"predicate": "[]"})),
@@ -111,13 +121,10 @@ impl DeltaRewrite {
         };
         let conflicts = |commit: &Commit<Add>| {
             let is_recent = |add: &Add| self.dates.first().is_some_and(|dates| dates.judge(add) == Dated::Recent);
-            let may_clash = undoes && !(commit.removes.is_empty() && commit.adds.iter().all(is_recent));
-            Ok(may_clash || commit.names_any(|path, _| Ok(paths.contains(&self.table.identity(path, None)?)))?)
+            Ok(undoes && !(commit.removes.is_empty() && commit.adds.iter().all(is_recent)))
         };
-        let version = self
-            .table
-            .commit(ctx, approved, Change { operation, parameters, actions: &actions, conflicts: &conflicts, label })
-            .await?;
+        let change = Change { operation, parameters, actions: &actions, conflicts: &conflicts, label };
+        let version = self.table.commit_rewrite(ctx, approved, change, carrier).await?;
         Ok(version.map(|version| self.table.origin(version)))
     }
 }

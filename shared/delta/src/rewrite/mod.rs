@@ -163,6 +163,10 @@ impl Rewritable for DeltaRewrite {
         (format!("{root}{below}"), changes)
     }
 
+    fn carries_deletes(&self) -> bool {
+        self.table.protocol.has("deletionVectors") && self.table.metadata.is_on("delta.enableDeletionVectors")
+    }
+
     /// The preview of liquid clustering wraps each column's names in an object.
     fn layout(&self, shape: &Shape) -> Result<Option<Layout>> {
         let path = |column: &Value| {

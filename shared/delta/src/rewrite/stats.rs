@@ -57,8 +57,8 @@ impl Indexed {
         )
     }
 
-    /// `columns` are the names of the table's data columns.
-    pub fn stats(&self, output: &Output, columns: &[&String]) -> String {
+    /// `columns` are the names of the table's data columns. A vector may hide the rows at the bounds.
+    pub fn stats(&self, output: &Output, columns: &[&String], has_vector: bool) -> String {
         let mut stats = json!({"numRecords": output.rows, "minValues": {}, "maxValues": {}, "nullCount": {}});
         let own = output.leaves.iter().filter(|leaf| columns.contains(&&leaf.path[0])).enumerate();
         for (_, leaf) in own.filter(|(index, leaf)| match self {
@@ -75,6 +75,9 @@ impl Indexed {
                     *leaf.path.iter().fold(&mut stats[kind], |inside, name| &mut inside[name]) = value;
                 }
             }
+        }
+        if has_vector {
+            stats["tightBounds"] = false.into();
         }
         stats.to_string()
     }

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use futures::{StreamExt, TryStreamExt, stream};
 use lakesweep_core::{Error, Result, locate};
 use lakesweep_engine::race::{Attempt, COMMITS, until_settled};
 use lakesweep_engine::sweep::drops::Origin;
@@ -19,6 +20,7 @@ use super::inventory::Data;
 use super::position_deletes::Carrier;
 use crate::change::{Added, Addition, Listed, NewFile, NewSnapshot};
 use crate::table::IcebergTable;
+use crate::walk::PARALLEL_READS;
 
 /// Under half of what a merged one has.
 const SMALL_MANIFEST: u64 = 2 << 20;
@@ -85,8 +87,9 @@ impl IcebergRewrite {
             });
         }
         let (mut added, mut written) = (Added::default(), Vec::new());
-        for (path, (listed, additions)) in additions {
-            let bytes = ctx.storage.read(&locate(path)?).await?;
+        let read = async |(path, own)| Ok::<_, Error>((path, own, ctx.storage.read(&locate(path)?).await?));
+        let mut models = stream::iter(additions).map(read).buffered(PARALLEL_READS);
+        while let Some((path, (listed, additions), bytes)) = models.try_next().await? {
             added
                 .add(&self.table, snapshot, (listed, &bytes), &additions)
                 .map_err(|cause| Error::unreadable(path, cause))?;

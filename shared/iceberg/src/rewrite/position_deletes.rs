@@ -39,12 +39,8 @@ impl Carrier {
             let (mut late, mut like) = (Deleted::new(), None);
             for input in &done.inputs {
                 let Some(masks) = overtaken.get(&input.uri) else { continue };
-                let then = self.loaded.positions(&ctx.storage, &input.uri, &input.masks.listed).await?;
-                let now = self.loaded.positions(&ctx.storage, &input.uri, masks).await?;
-                if !then.is_subset(&now) {
-                    return Ok(None);
-                }
-                late.insert(input.uri.clone(), now - then);
+                let Some(rows) = self.loaded.hidden_since(&ctx.storage, input, masks).await? else { return Ok(None) };
+                late.insert(input.uri.clone(), rows);
                 like = like.or(masks.iter().find_map(|mask| mask.uri()));
             }
             let Some(like) = like else { continue };

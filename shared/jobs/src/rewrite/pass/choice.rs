@@ -16,7 +16,7 @@ use super::{Rewrite, id};
 use crate::archive::TAG;
 use crate::rewrite::groups::{Candidate, Group, MANY_DELETE_FILES, Packing, hides_much};
 
-const PARALLEL_LOOKS: usize = 32;
+const PARALLEL_LOOKS: usize = 64;
 
 /// A new mask changes what a probe finds.
 pub(super) fn masks_id(input: &Input) -> u64 {

@@ -17,9 +17,10 @@ use super::task::{Probed, Written};
 use super::{Outlook, Rewrite, id};
 use crate::rewrite::groups::Group;
 
-/// One commit takes the answers of so many tasks.
-const TASKS_A_COMMIT: usize = 32;
-const PARALLEL_READS: usize = 16;
+/// One commit takes the answers of as many tasks as have no more than these files between them.
+const FILES_A_COMMIT: usize = 65_536;
+const MOST_TASKS_A_COMMIT: usize = 256;
+const PARALLEL_READS: usize = 32;
 
 /// Tasks that have been handed out.
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,8 +34,9 @@ pub(super) struct Out {
     groups: usize,
     handed_out: usize,
     landed: usize,
-    /// How many of the tasks have been dealt with.
+    /// How many of the tasks have been dealt with, and how many one commit takes.
     taken_up: usize,
+    tasks_a_commit: usize,
 }
 
 /// The table as it is when the answers are taken up.
@@ -58,6 +60,8 @@ impl Rewrite<'_> {
         let load = |group: &Group| group.inputs.iter().map(|input| tasks::load_of(input.size)).sum();
         let Some(shares) = tasks::divide(self.ctx, self.progress.setbacks, groups, load) else { return Ok(false) };
         let (premise, orders) = (self.goal.premise(table)?, shares.iter().map(|share| WorkOrder::of(share, target)));
+        let files = |share: &&[Group]| share.iter().map(|group| group.inputs.len()).sum();
+        let most_files = shares.iter().map(files).fold(1, usize::max);
         let about = (self.table, kind.clone(), self.goal.request.as_deref());
         self.progress.out = Some(Out {
             handout: Handout::of(self.ctx, about, &premise, orders).await?,
@@ -69,6 +73,7 @@ impl Rewrite<'_> {
             handed_out: shares.iter().map(|share| share.len()).sum(),
             landed: 0,
             taken_up: 0,
+            tasks_a_commit: (FILES_A_COMMIT / most_files).clamp(1, MOST_TASKS_A_COMMIT),
         });
         Ok(true)
     }
@@ -145,17 +150,17 @@ impl Rewrite<'_> {
             // The lease comes first: without it, another run's sweep could take the new files for orphans.
             approved.confirm(self.ctx).await?;
             present.spool = (out.outlook.merges && table.carries_deletes()).then(Arc::default);
-            let answers = out.handout.answers(self.ctx, out.taken_up).take(TASKS_A_COMMIT);
+            let answers = out.handout.answers(self.ctx, out.taken_up).take(out.tasks_a_commit);
             let read = answers.map_ok(|(task, answer)| self.replacements(&present, task, answer.unwrap_or_default()));
             let mut done: Vec<_> = read.try_buffered(PARALLEL_READS).try_concat().await?;
             done.iter_mut().for_each(|done| done.read_at = out.sequence);
             if !done.is_empty() && !self.commit(table, approved, &done).await? {
                 // After a second conflict the work is done afresh.
-                out.taken_up += if self.progress.conflicts > 1 { TASKS_A_COMMIT } else { 0 };
+                out.taken_up += if self.progress.conflicts > 1 { out.tasks_a_commit } else { 0 };
                 return Ok(if out.taken_up < out.handout.count { Step::Continue } else { Step::Done(()) });
             }
             self.progress.note_landed(&out.outlook, &done);
-            (out.taken_up, out.landed) = (out.taken_up + TASKS_A_COMMIT, out.landed + done.len());
+            (out.taken_up, out.landed) = (out.taken_up + out.tasks_a_commit, out.landed + done.len());
             if out.taken_up >= out.handout.count {
                 return Ok(Step::Done(()));
             }

@@ -45,6 +45,17 @@ fn uri_of(action: &Value) -> String {
     format!("{ROOT}/{}", path.decode_utf8_lossy())
 }
 
+fn read_vector(lake: &Lake, vector: &Value) -> Result<(String, BTreeSet<u64>), String> {
+    let mut uri = vector["pathOrInlineDv"].as_str().unwrap().to_owned();
+    if vector["storageType"] == "u" {
+        uri = format!("{ROOT}/deletion_vector_{}.bin", uuid::Uuid::from_slice(&z85::decode(uri).unwrap()).unwrap());
+    }
+    // Its length and its magic number come first.
+    let bitmap = &lake.read(&uri)?[vector["offset"].as_u64().unwrap() as usize + 8..];
+    let places = BTreeSet::from_iter(roaring::RoaringTreemap::deserialize_from(bitmap).unwrap());
+    if vector["cardinality"] == places.len() { Ok((uri, places)) } else { Err(format!("{uri} is miscounted")) }
+}
+
 impl File {
     /// Each row that a reader sees, with its place.
     fn visible(&self, lake: &Lake, uri: &str) -> Vec<(u64, Row)> {
@@ -102,8 +113,7 @@ impl Delta {
             let midnight = add["partitionValues"]["day"].as_str().map(|date| format!("{date}T00:00:00Z"));
             let midnight = midnight.map(|text| text.parse::<jiff::Timestamp>().unwrap().as_millisecond());
             lake.learn(&uri_of(add), midnight.map(|time| (time / DAY_MS) as i32))?;
-            let mut known = self.versions.iter().filter_map(|version| version.files.get(&uri_of(add))?.vector.as_ref());
-            let vector = known.find(|(uri, _)| add["deletionVector"]["pathOrInlineDv"] == *uri).cloned();
+            let vector = add.get("deletionVector").map(|vector| read_vector(lake, vector)).transpose()?;
             next.files.insert(uri_of(add), File { add: add.clone(), vector });
         }
         lake.judge_commit(&self.latest().rows(lake), &next.rows(lake))?;

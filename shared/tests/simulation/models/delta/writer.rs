@@ -27,7 +27,8 @@ fn definition(lake: &Lake) -> [Value; 2] {
         }}),
         json!({"metaData": {
             "id": "t", "format": {"provider": "parquet", "options": {}}, "schemaString": schema.to_string(),
-            "partitionColumns": Vec::from_iter(lake.terms.partitioned.then_some("day")), "configuration": {},
+            "partitionColumns": Vec::from_iter(lake.terms.partitioned.then_some("day")),
+            "configuration": {"delta.enableDeletionVectors": "true"},
         }}),
     ]
 }
@@ -76,7 +77,8 @@ impl Delta {
     pub(super) fn write(&mut self, lake: &mut Lake) -> Option<&'static str> {
         let mut files = self.latest().files.clone();
         let chosen = lake.rng.choice(files.keys()).cloned();
-        let (act, operation) = match (lake.rng.u8(..22), chosen) {
+        let choice = if lake.writer_only_deletes { 11 } else { lake.rng.u8(..22) };
+        let (act, operation) = match (choice, chosen) {
             (0..3, _) => {
                 lake.stage_new_rows();
                 return Some("writer: stage a file");
