@@ -23,7 +23,8 @@ def test_both_of_sparks_readers_find_the_same_rows(spark, lakesweep, tmp_path):
         whole = [f"(SELECT SUM(HASH({columns})) AS hash FROM {source})" for columns in (flat, "*")]
         return [as_text(spark, query) for query in (*whole, *(f"{source} WHERE {text}" for text in FILTERS))]
 
-    before = answers(f"{catalog}.db.t")
+    # Iceberg's own reader does not take the booleans of these files, which are in pages of version 2.
+    before = answers(f"parquet.`{table.location}/data`")
     table.policy(compact={})
 
     sweep(lakesweep)
