@@ -81,7 +81,7 @@ def main() -> None:
         if not args.keep:
             ending.callback(shutil.rmtree, data)
         s3 = ending.enter_context(closing(SlowS3(data)))
-        stack = cache(lambda: ending.enter_context(deployed.deploy(data)))
+        stack = cache(lambda: ending.enter_context(deployed.deploy(data, "functions" in args.parts)))
         confine_aws_clients(s3.endpoint)
         bench = sweeps.Bench(data, Disk(data), s3, args.shrink, args.repeats)
         parts: dict[str, Callable[[], Iterator[Json]]] = {

@@ -18,13 +18,14 @@ from unittest.mock import patch
 
 import pyarrow as pa
 
-from testbed.deployment import POLICY_URI, Deployment, deploy_with_boto3
+from testbed.deployment import POLICY_URI, Deployment, deploy_with_boto3, package
 from testbed.emulator import Emulator
 from testbed.lambdas import Invocation
 from testbed.paths import REPOSITORY
 from testbed.wire import FIXTURE_KEY, Json
 
 from . import emulated
+from .engine import fresh
 from .stores import WrongResult
 from .workloads import generate, many
 
@@ -37,10 +38,15 @@ _S3_DELAY_SECONDS = 0.15
 
 
 @contextmanager
-def deploy(folder: Path) -> Iterator[Deployment]:
-    """Deploys the zips that users would. A process can do this once. Until it ends, AWS clients go to the emulator."""
-    package = [sys.executable, str(REPOSITORY / "infra/package"), "--out", str(folder / "dist")]
-    subprocess.run(package, check=True)
+def deploy(folder: Path, as_released: bool) -> Iterator[Deployment]:
+    """Deploys the zips that users would, or else the binaries at hand.
+
+    A process can do this once. Until it ends, AWS clients go to the emulator.
+    """
+    if as_released:
+        subprocess.run([sys.executable, REPOSITORY / "infra/package", "--out", folder / "dist"], check=True)
+    else:
+        package(fresh(folder / "dist"))
     with TemporaryDirectory(dir=folder) as sandboxes:
         aws = Emulator(Path(sandboxes))
         try:

@@ -161,9 +161,10 @@ pub async fn advance(
 ) -> Result<Turn> {
     let began = Instant::now();
     let ctx = deployment.context_of(&event.run).await?;
-    let batch = ctx.state.load(&batch_key(&event.run, event.batch)).await?;
+    let key = batch_key(&event.run, event.batch);
+    let (batch, mut cursor) =
+        tokio::try_join!(ctx.state.load(&key), Cursor::load(&ctx.state, &event.run, event.batch, stage))?;
     let tables = tables_in(&batch.ok_or_else(|| Error::Usage(format!("the run has no batch {}", event.batch)))?, stage);
-    let mut cursor = Cursor::load(&ctx.state, &event.run, event.batch, stage).await?;
     cursor.handout = None;
     if cursor.busy {
         cursor.careful = true;

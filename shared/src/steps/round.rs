@@ -52,8 +52,8 @@ impl Round {
         let tasks: Vec<Value> = names.iter().map(|task| json!({"run": run, "task": task})).collect();
         let resumed = |own: &Waiting| item(run, own.index, &own.batch.targets, &[Stage::Rewrite, Stage::Archive]);
         let items: Vec<Value> = waiting.iter().map(resumed).collect();
-        state.storage().write(&state.root.join(&tasks_key), encode(&tasks)?).await?;
-        state.storage().write(&state.root.join(&items_key), encode(&items)?).await?;
+        let write = async |key, items: Vec<Value>| state.storage().write(&state.root.join(key), encode(&items)?).await;
+        tokio::try_join!(write(&tasks_key, tasks), write(&items_key, items))?;
         Ok(Some(round))
     }
 }

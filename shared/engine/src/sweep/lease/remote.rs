@@ -37,11 +37,17 @@ struct Record {
     nonce: String,
 }
 
+/// By the clock that never jumps, and by the one that also runs while the machine sleeps.
+type Moment = (Instant, Timestamp);
+
+fn now() -> Moment {
+    (Instant::now(), clock::now())
+}
+
 /// The last write of ours that is known to have landed.
 struct Renewal {
     etag: String,
-    /// By the clock that never jumps, and by the one that also runs while the machine sleeps.
-    sent: (Instant, Timestamp),
+    sent: Moment,
 }
 
 struct Holder {
@@ -76,7 +82,7 @@ impl Holder {
     }
 
     async fn write(&self, run: Option<&str>, etag: Option<&str>) -> Result<Option<Renewal>> {
-        let sent = (Instant::now(), clock::now());
+        let sent = now();
         let record = Record { run: run.map(str::to_owned), renewed: sent.1, nonce: clock::new_id().to_string() };
         let etag = self
             .storage()?
@@ -86,13 +92,19 @@ impl Holder {
     }
 
     /// Writes for as long as the lease is ours. A write whose reply was lost has changed the ETag, but not the run.
-    async fn write_if_ours(&self, run: Option<&str>, etag: &str) -> Result<Option<Renewal>> {
-        let (mut etag, mut looked) = (Some(etag.to_owned()), None);
+    /// `looked` is when `etag` was asked for, if it comes from a read.
+    async fn write_if_ours(
+        &self,
+        run: Option<&str>,
+        etag: &str,
+        mut looked: Option<Moment>,
+    ) -> Result<Option<Renewal>> {
+        let mut etag = Some(etag.to_owned());
         for _ in 0..RACES {
             if let Some(renewal) = self.write(run, etag.as_deref()).await? {
                 return Ok(Some(renewal));
             }
-            let now = (Instant::now(), clock::now());
+            let asked = now();
             let (record, current) = self.read().await?;
             if record.run.as_ref() != Some(&self.run) {
                 return Ok(None);
@@ -101,7 +113,7 @@ impl Holder {
             if let Some(sent) = looked.filter(|_| run.is_some() && current != etag) {
                 return Ok(current.map(|etag| Renewal { etag, sent }));
             }
-            (etag, looked) = (current, Some(now));
+            (etag, looked) = (current, Some(asked));
         }
         Err(self.contended())
     }
@@ -114,7 +126,7 @@ impl Holder {
     async fn renew_if_older_than(&self, age: Duration) -> Result<bool> {
         let mut last = self.last.lock().await;
         if let Some(renewal) = last.as_ref().filter(|renewal| renewal.age() >= age) {
-            *last = self.write_if_ours(Some(&self.run), &renewal.etag).await?;
+            *last = self.write_if_ours(Some(&self.run), &renewal.etag, None).await?;
         }
         Ok(last.is_some())
     }
@@ -122,10 +134,11 @@ impl Holder {
     async fn acquire(&self) -> Result<Attempt<Renewal>> {
         let (mut watched, mut races) = (None::<(Option<String>, Instant)>, 0);
         while races < RACES {
+            let asked = now();
             let (record, etag) = self.read().await?;
             // A function's next invocation goes on with the lease of its run.
             if let Some(etag) = etag.as_ref().filter(|_| record.run.as_ref() == Some(&self.run)) {
-                match self.write_if_ours(Some(&self.run), etag).await? {
+                match self.write_if_ours(Some(&self.run), etag, Some(asked)).await? {
                     Some(lease) => return Ok(Attempt::Taken { lease, abandoned: false }),
                     None => races += 1,
                 }
@@ -181,7 +194,7 @@ impl RemoteLease {
     pub(super) async fn release(&self) -> Result<()> {
         let last = self.holder.last.lock().await.take();
         match last {
-            Some(renewal) => self.holder.write_if_ours(None, &renewal.etag).await.map(drop),
+            Some(renewal) => self.holder.write_if_ours(None, &renewal.etag, None).await.map(drop),
             None => Ok(()),
         }
     }

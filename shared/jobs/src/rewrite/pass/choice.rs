@@ -1,9 +1,10 @@
 //! Which files a pass takes: what they hold, and how they are protected.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use lakesweep_core::policy::Age;
 use lakesweep_core::storage::Protection;
 use lakesweep_core::workers::{compute, cores};
@@ -78,21 +79,18 @@ impl Rewrite<'_> {
     /// Learns how the files are protected.
     async fn look(&mut self, inputs: impl Iterator<Item = &Arc<Input>>, deadline: Deadline) -> Result<Step> {
         let unknown: Vec<_> = inputs.filter(|input| self.protection(input).is_none()).collect();
-        for (index, wave) in unknown.chunks(PARALLEL_LOOKS).enumerate() {
-            if index > 0 && deadline.passed() {
-                return Ok(Step::Continue);
-            }
-            let ctx = self.ctx;
-            let look = |input: &&Arc<Input>| {
-                let at = locate(&input.uri);
-                async move { protection_of(ctx, &at?).await }
-            };
-            for (input, protection) in wave.iter().zip(futures::future::try_join_all(wave.iter().map(look)).await?) {
-                let (index, _) = self.progress.protections.insert_full(protection);
-                self.progress.looks.insert(id(&input.uri), index);
-            }
+        let (ctx, mut unseen) = (self.ctx, unknown.len());
+        let started = unknown.iter().enumerate().take_while(|(index, _)| *index < PARALLEL_LOOKS || !deadline.passed());
+        let look = async |(_, input): (_, &&Arc<Input>)| {
+            protection_of(ctx, &locate(&input.uri)?).await.map(|protection| (id(&input.uri), protection))
+        };
+        let mut looks = pin!(stream::iter(started.fuse()).map(look).buffered(PARALLEL_LOOKS));
+        while let Some((file, protection)) = looks.try_next().await? {
+            let (index, _) = self.progress.protections.insert_full(protection);
+            self.progress.looks.insert(file, index);
+            unseen -= 1;
         }
-        Ok(Step::Done(()))
+        Ok(if unseen == 0 { Step::Done(()) } else { Step::Continue })
     }
 
     /// Retention reads no file in an offline class. An erasure tries, since it has to know.

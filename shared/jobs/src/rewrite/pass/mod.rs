@@ -141,7 +141,10 @@ impl Rewrite<'_> {
 
     async fn check(&self, table: &dyn Rewritable, merges: bool) -> Result<()> {
         table.check(self.ctx, self.table, self.goal.purpose()).await?;
-        if merges { table.check(self.ctx, self.table, Purpose::Compaction).await } else { Ok(()) }
+        if merges && self.goal.purpose() != Purpose::Compaction {
+            table.check(self.ctx, self.table, Purpose::Compaction).await?;
+        }
+        Ok(())
     }
 
     async fn pass(&mut self, table: &mut dyn Rewritable, deadline: Deadline) -> Result<Step> {

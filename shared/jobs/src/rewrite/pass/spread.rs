@@ -20,7 +20,7 @@ use crate::rewrite::groups::Group;
 /// One commit takes the answers of as many tasks as have no more than these files between them.
 const FILES_A_COMMIT: usize = 65_536;
 const MOST_TASKS_A_COMMIT: usize = 256;
-const PARALLEL_READS: usize = 32;
+const PARALLEL_READS: usize = 64;
 
 /// Tasks that have been handed out.
 #[derive(Clone, Serialize, Deserialize)]
