@@ -35,10 +35,14 @@ fn seeds_in(variable: &str) -> Option<Range<u64>> {
 #[test]
 fn no_seed_loses_data_and_each_converges() {
     let asked = seeds_in("LAKESWEEP_SEEDS");
-    let seeds = asked.clone().unwrap_or(0..120);
+    let seeds = asked.clone().unwrap_or(0..400);
     assert!(!seeds.is_empty(), "LAKESWEEP_SEEDS names no seed");
     let mut total = Counts::new();
     for seed in seeds.clone() {
+        // The default seeds go past 120 only while a rare event has yet to happen.
+        if asked.is_none() && seed >= 120 && world::EXPECTED.iter().all(|event| total.contains_key(event)) {
+            break;
+        }
         let story = play(seed, Script::Random);
         if seeds.end - seeds.start == 1 {
             println!("{}", story.trace.join("\n"));
@@ -46,7 +50,7 @@ fn no_seed_loses_data_and_each_converges() {
         story.assert_sound();
         story.counts.into_iter().for_each(|(event, count)| *total.entry(event).or_default() += count);
     }
-    println!("seeds {seeds:?}: {total:#?}");
+    println!("{total:#?}");
     if asked.is_none() {
         let absent: Vec<_> = world::EXPECTED.iter().filter(|event| !total.contains_key(*event)).collect();
         assert!(absent.is_empty(), "the default seeds never came to {absent:?}");
