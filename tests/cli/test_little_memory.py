@@ -131,3 +131,39 @@ def test_a_large_delta_drop_is_several_commits_which_one_undo_takes_back(disk, l
     assert (outcome.json["tables"][0]["dropped_files"], table.ids()) == (25, list(range(25, 30)))
     undo(lakesweep, outcome.json["run"])
     assert table.ids() == list(range(30))
+
+
+def three_old_manifests(lake):
+    """A limit of 1 makes commits of 200 files, which two of these fill. The first also has a file that stays."""
+    table = Iceberg(lake, partition="day")
+    for first in range(0, 300, 100):
+        table.append(*((id, day(-1 - id % 100)) for id in range(first, first + 100)), *[(300, day(0))] * (first == 0))
+    table.mask(7)
+    return table
+
+
+@pytest.mark.parametrize("pauses", [(), ("--step-ms", 0)])
+def test_a_large_iceberg_drop_is_several_commits_which_one_undo_takes_back(disk, lakesweep, pauses):
+    table = three_old_manifests(disk)
+    table.policy(**retention(column="day"))
+    planned = lakesweep("plan", "--json", env={"LAKESWEEP_MEMORY_MB": "1"})
+
+    outcome = apply(lakesweep, 1, *pauses)
+
+    summaries = [snapshot.summary for snapshot in table.table.refresh().snapshots()[4:]]
+    counts = [(summary["deleted-data-files"], summary["total-data-files"]) for summary in summaries]
+    assert counts == [("200", "101"), ("100", "1")]
+    assert [own.json["tables"][0]["dropped_files"] for own in (planned, outcome)] == [300, 300]
+    assert (table.ids(), table.masks()) == ([300], 0)
+    undo(lakesweep, outcome.json["run"])
+    assert table.ids() == [id for id in range(301) if id != 7]
+
+
+def test_the_drop_limit_counts_all_the_commits_of_a_drop(disk, lakesweep):
+    table = three_old_manifests(disk)
+    table.policy({"limits": {"max_drop_percent": 80}}, **retention(column="day"))
+
+    outcome = apply(lakesweep, 1, code=1)
+
+    assert "max_drop_percent" in outcome.json["tables"][0]["reason"]
+    assert len(table.files()) == 301

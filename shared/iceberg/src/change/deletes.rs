@@ -80,10 +80,10 @@ impl Deletes {
         self.touched.insert(data.partition);
     }
 
-    pub fn stays(&mut self, data: &Entry) {
-        let least = self.oldest.entry(data.partition).or_insert(data.sequence);
-        *least = data.sequence.min(*least);
-        self.oldest_anywhere = Some(self.oldest_anywhere.map_or(data.sequence, |oldest| oldest.min(data.sequence)));
+    pub fn stays(&mut self, partition: u128, sequence: i64) {
+        let least = self.oldest.entry(partition).or_insert(sequence);
+        *least = sequence.min(*least);
+        self.oldest_anywhere = Some(self.oldest_anywhere.map_or(sequence, |oldest| oldest.min(sequence)));
     }
 
     /// Whether no data file that stays can be affected by this delete file. If in doubt it lives on, which is harmless.

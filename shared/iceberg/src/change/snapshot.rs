@@ -87,6 +87,13 @@ impl Totals {
         }
     }
 
+    pub fn absorb(&mut self, other: &Self) {
+        for (key, amount) in &other.0 {
+            let sum = self.0.entry(key).or_default();
+            *sum = sum.saturating_add(*amount);
+        }
+    }
+
     pub fn count_added(&mut self, rows: u64, bytes: u64) {
         self.add([("added-data-files", "total-data-files"), ("added-records", "total-records")], rows, bytes);
     }

@@ -35,6 +35,8 @@ struct Sorting<'a> {
 /// What the pass has found so far. It is saved at a pause.
 #[derive(Default, Serialize, Deserialize)]
 struct Found {
+    /// What is left of the listing.
+    parts: Vec<Part>,
     retagging: Retagging,
     /// The files that stay online for the sake of another table.
     kept_for: BTreeMap<String, Tally>,
@@ -160,22 +162,24 @@ pub async fn run(ctx: &Context, table: &Table, report: &mut TableReport, runner:
     let (questions, before) = (questions(ctx, &terms, archive), Ledger::load(&ctx.state, source.root()).await?);
     let premise = format!("{} {archive} {:?}", source.root(), terms.retention.as_deref().map(ToString::to_string));
     let place = runner.place(ctx, table, "archive", &premise);
-    let (mut parts, mut found) = place.load().await?.unwrap_or_else(|| {
+    let mut found = place.load().await?.unwrap_or_else(|| {
         let report = report.archive.clone().map(ArchiveReport::carry_counts).unwrap_or_default();
-        (vec![Part::default()], Found { report, oldest_rewritten_ms: i64::MAX, ..Found::default() })
+        Found { parts: vec![Part::default()], report, oldest_rewritten_ms: i64::MAX, ..Found::default() }
     });
     let mut step = Step::Done(());
-    if !parts.is_empty() {
+    if !found.parts.is_empty() {
+        let mut parts = std::mem::take(&mut found.parts);
         let mut sorting = Sorting { ctx, archive, before: &before, lent, found: &mut found };
         let visit = &mut |object, answers: Option<&[Dated]>| sorting.visit(object, answers);
         found.outside = source.data_files(ctx, table, &questions, (&mut parts, deadline), visit).await?.len() as u64;
+        found.parts = parts;
         // A listing that has used up the time leaves the tags a turn of their own.
         step = if deadline.passed() { Step::Continue } else { step };
     }
-    if place.leave(step, &(&parts, &found)).await? == Step::Continue {
+    if place.leave(step, &found).await? == Step::Continue {
         return Ok(Step::Continue);
     }
-    let Found { retagging, kept_for, report: mut found, rewritten, oldest_rewritten_ms, outside } = found;
+    let Found { retagging, kept_for, report: mut found, rewritten, oldest_rewritten_ms, outside, .. } = found;
     found.money.finish();
     found.offline_before = archive
         .tiers

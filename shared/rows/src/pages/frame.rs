@@ -16,13 +16,13 @@ const LARGEST_BLOCK: usize = 128 << 10;
 pub struct Zstd {
     compressor: Compressor<'static>,
     pub(super) decompressor: Decompressor<'static>,
-    /// A table that asks for more than the usual level has every page compressed again.
+    /// A table that asks for another than the usual level has every page compressed again.
     pub(super) keeps_frames: bool,
 }
 
 impl Zstd {
     pub fn new(level: i32) -> io::Result<Self> {
-        let keeps_frames = level <= zstd::DEFAULT_COMPRESSION_LEVEL;
+        let keeps_frames = level == zstd::DEFAULT_COMPRESSION_LEVEL;
         Ok(Self { compressor: Compressor::new(level)?, decompressor: Decompressor::new()?, keeps_frames })
     }
 
