@@ -63,6 +63,12 @@ impl Manifest {
         (self.path.clone(), self.length)
     }
 
+    /// About how much it takes while it is read. With few statistics, its files' paths take more than it does.
+    pub fn memory(&self) -> u64 {
+        const FILE_BYTES: u64 = 160;
+        self.length.max(self.live_files.unwrap_or(0).unsigned_abs().saturating_mul(FILE_BYTES))
+    }
+
     /// Whether its list says that every entry is a deleted one.
     pub fn holds_no_live_file(&self) -> bool {
         self.live_files == Some(0)

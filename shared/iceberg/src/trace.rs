@@ -60,7 +60,7 @@ impl Job {
     }
 
     fn weight(&self) -> u64 {
-        if let Self::Manifest(manifest) = self { manifest.length.min(BYTES_IN_FLIGHT) } else { 0 }
+        if let Self::Manifest(manifest) = self { manifest.memory().min(BYTES_IN_FLIGHT) } else { 0 }
     }
 }
 
