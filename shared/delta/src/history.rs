@@ -258,7 +258,7 @@ impl History for DeltaHistory<'_> {
         Replay::of(&self.table).finish(self.ctx, &self.table, &mut look).await.map(|()| missing)
     }
 
-    async fn commit(&mut self, survey: &mut Survey, _intent: &Intent) -> Result<()> {
+    async fn commit(&mut self, survey: &mut Survey, _intent: &Intent, _: &mut TableReport) -> Result<()> {
         self.refresh().await?;
         self.trace_later(survey).await
     }

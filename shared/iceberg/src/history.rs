@@ -39,8 +39,6 @@ pub struct IcebergHistory<'a> {
     trace: Trace,
     /// The name of the table in a reviewed plan.
     reviewed: Option<String>,
-    /// The tags and branches that were made just as their snapshot expired, and that we have put back.
-    restored: Vec<String>,
 }
 
 impl<'a> IcebergHistory<'a> {
@@ -60,7 +58,6 @@ impl<'a> IcebergHistory<'a> {
             committed: None,
             trace: Trace::default(),
             reviewed: None,
-            restored: Vec::new(),
         })
     }
 
@@ -99,14 +96,17 @@ impl<'a> IcebergHistory<'a> {
     }
 
     /// Comes before any deletion that follows an expiry.
-    async fn restore_refs(&mut self, intent: &Intent) -> Result<()> {
+    async fn restore_refs(&mut self, intent: &Intent, report: &mut TableReport) -> Result<()> {
         while let Some(lost) = self.table.lost_ref(self.ctx).await? {
             let table = self.table.put_back(self.ctx, intent, &lost).await?;
             self.expiry.snapshots.remove(&lost.id);
             if let Some(committed) = &mut self.committed {
                 committed.snapshots.remove(&lost.id);
             }
-            self.restored.extend(lost.refs.into_keys());
+            for name in lost.refs.keys() {
+                report.note(format!("`{name}` was made just as its snapshot expired, and has been put back with it"));
+            }
+            report.changed();
             self.adopt(table)?;
         }
         Ok(())
@@ -208,12 +208,12 @@ impl History for IcebergHistory<'_> {
         self.table.newer(self.ctx).await?.map_or(Ok(()), |table| self.adopt(table))
     }
 
-    async fn catch_up(&mut self, approved: &Approved) -> Result<()> {
+    async fn catch_up(&mut self, approved: &Approved, report: &mut TableReport) -> Result<()> {
         self.refresh().await?;
         if self.table.lost_ref(self.ctx).await?.is_none() {
             return Ok(());
         }
-        self.restore_refs(&approved.intend(self.ctx).await?).await
+        self.restore_refs(&approved.intend(self.ctx).await?, report).await
     }
 
     fn classify(&self, key: &str) -> Stray {
@@ -244,12 +244,12 @@ impl History for IcebergHistory<'_> {
         self.trace.find_missing(self.ctx, survey).await
     }
 
-    async fn commit(&mut self, survey: &mut Survey, intent: &Intent) -> Result<()> {
+    async fn commit(&mut self, survey: &mut Survey, intent: &Intent, report: &mut TableReport) -> Result<()> {
         until_settled(COMMITS, "nothing was deleted", async |_| {
             // Writing the journal took time. Starting from the latest state keeps the race short.
             self.refresh().await?;
             self.carry_marks(intent).await?;
-            self.restore_refs(intent).await?;
+            self.restore_refs(intent, report).await?;
             let _ = self.trace(survey, Deadline::NEVER).await?;
             if !self.has_work() {
                 return Ok(Attempt::Settled(()));
@@ -261,7 +261,7 @@ impl History for IcebergHistory<'_> {
                 Commit::Landed(table) => {
                     self.committed = Some(std::mem::take(&mut self.expiry));
                     self.table = table;
-                    self.restore_refs(intent).await?;
+                    self.restore_refs(intent, report).await?;
                     self.trace(survey, Deadline::NEVER).await.map(|_| Attempt::Settled(()))
                 }
                 Commit::Lost { current, unused } => {
@@ -292,10 +292,6 @@ impl History for IcebergHistory<'_> {
         }
         for name in &expiry.refs {
             report.note(format!("the tag or branch `{name}` is past its own maximum age, and goes"));
-        }
-        for name in &self.restored {
-            report.note(format!("`{name}` was made just as its snapshot expired, and has been put back with it"));
-            report.changed();
         }
         if let Some(path) = self.table.external_path() {
             report.note(format!("it also writes to {path}, which lies outside its location and is never swept"));

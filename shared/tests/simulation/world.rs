@@ -57,6 +57,7 @@ pub const EXPECTED: &[&str] = &[
     "writer: overwrite",
     "writer: tag",
     "writer: tag what expires",
+    "writer: upsert",
 ];
 
 /// The seal, an expiry after it, and the forgetting of earlier metadata, which takes a REST catalog two.
@@ -104,6 +105,10 @@ pub struct World {
 
 fn refs_put_back(table: &TableReport) -> u64 {
     table.notes.iter().filter(|note| note.contains("has been put back")).count() as u64
+}
+
+fn claims_a_commit(table: &TableReport) -> bool {
+    table.dropped_files > 0 || table.rewrite.as_ref().is_some_and(|done| done.rewritten_files > 0)
 }
 
 /// The most commits that can lie behind what a report counts.
@@ -213,6 +218,9 @@ impl World {
             }
             Some(report) if report.is_ok() && *commits > commits_shown(report) => {
                 Some("the report leaves out a commit")
+            }
+            Some(report) if !report.dry_run && *commits == 0 && report.tables.iter().any(claims_a_commit) => {
+                Some("the report claims a commit that was not made")
             }
             _ => None,
         };

@@ -45,7 +45,7 @@ pub trait History: Send + Sync {
     async fn refresh(&mut self) -> Result<()>;
 
     /// [`History::refresh`] before the trace, for a format that is opened before its lease is taken.
-    async fn catch_up(&mut self, _approved: &Approved) -> Result<()> {
+    async fn catch_up(&mut self, _: &Approved, _: &mut TableReport) -> Result<()> {
         Ok(())
     }
 
@@ -63,7 +63,7 @@ pub trait History: Send + Sync {
     async fn find_missing(&self, survey: &Survey) -> Result<Option<String>>;
 
     /// Removes the expired history from the table's metadata. When this returns, the survey knows every live file.
-    async fn commit(&mut self, survey: &mut Survey, intent: &Intent) -> Result<()>;
+    async fn commit(&mut self, survey: &mut Survey, intent: &Intent, report: &mut TableReport) -> Result<()>;
 
     /// The part of [`History::commit`] that keeps streaming writers' checkpoint marks, for when Athena does the rest.
     async fn carry_marks(&mut self, _intent: &Intent) -> Result<()> {

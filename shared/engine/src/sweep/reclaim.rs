@@ -124,7 +124,8 @@ impl Reclaim<'_> {
         if let Some(approved) = &approved {
             approved.hold_lease(self.ctx).await?;
             // Another run may have finished with the table between its opening and the lease.
-            let (record, ()) = tokio::try_join!(self.record.reload(&self.ctx.state), self.history.catch_up(approved))?;
+            let (record, ()) =
+                tokio::try_join!(self.record.reload(&self.ctx.state), self.history.catch_up(approved, self.report))?;
             *self.record = record;
         }
         let mut work = saved.unwrap_or_else(|| self.begin(approved.is_some()));
@@ -312,7 +313,7 @@ impl Reclaim<'_> {
         if mode == Mode::Foresee {
             return self.history.carry_marks(&intent).await.map(|()| None);
         }
-        self.history.commit(survey, &intent).await?;
+        self.history.commit(survey, &intent, self.report).await?;
         self.history.describe(self.report);
         // Commits that lost a race have left files of their own.
         if survey.spool.is_sealed() { Ok(Some(intent)) } else { self.intend(survey, approved).await.map(Some) }

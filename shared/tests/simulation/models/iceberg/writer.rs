@@ -134,6 +134,16 @@ impl Iceberg {
                 self.add_snapshot(lake, Some((uri, None)), &[]);
                 "writer: backfill"
             }
+            (17..19, Some(file), _) if lake.terms.compact && !lake.terms.undoes && !lake.terms.erases => {
+                // The second key's delete applies to the file that has the first row again.
+                for (_, row) in head.visible(lake, file).into_iter().take(2) {
+                    let delete = lake.stage(Content::Id(row.id), file.partition);
+                    self.add_snapshot(lake, Some((delete, Some(file))), &[]);
+                    let again = lake.stage(Content::Rows(vec![row]), file.partition);
+                    self.add_snapshot(lake, Some((again, None)), &[]);
+                }
+                "writer: upsert"
+            }
             _ => {
                 let uri = lake.stage_new_rows();
                 self.add_snapshot(lake, Some((uri, None)), &[]);
