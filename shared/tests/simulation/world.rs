@@ -80,6 +80,8 @@ pub struct Run {
     began_ms: i64,
     sealed_ms: Option<i64>,
     commits: u64,
+    /// A plain folder has no commits: its files are replaced where they are.
+    has_replaced: bool,
     has_dropped: bool,
 }
 
@@ -205,7 +207,8 @@ impl World {
     pub fn end(&mut self, run: usize, report: Option<&RunReport>) {
         self.runs[run].is_over = true;
         self.lake.sealed_ms = self.runs.iter().filter(|run| !run.is_over).filter_map(|run| run.sealed_ms).min();
-        let Run { id, confirmed, was_refused, commits, .. } = &self.runs[run];
+        let Run { id, confirmed, was_refused, commits, has_replaced, .. } = &self.runs[run];
+        let changed_nothing = *commits == 0 && !has_replaced;
         let recorded = journal::deleted(&self.lake, id);
         let problem = match report {
             _ if !recorded.is_subset(confirmed) => Some("the journal has a deletion that storage did not confirm"),
@@ -219,7 +222,7 @@ impl World {
             Some(report) if report.is_ok() && *commits > commits_shown(report) => {
                 Some("the report leaves out a commit")
             }
-            Some(report) if !report.dry_run && *commits == 0 && report.tables.iter().any(claims_a_commit) => {
+            Some(report) if !report.dry_run && changed_nothing && report.tables.iter().any(claims_a_commit) => {
                 Some("the report claims a commit that was not made")
             }
             _ => None,
@@ -294,7 +297,10 @@ impl World {
                 return false;
             }
             Some(old) if is_state || old == body || uri.ends_with("/_last_checkpoint") => {}
-            Some(old) if self.lake.judge_replacement(&old, &body) => self.note("product: replaced a file", uri),
+            Some(old) if self.lake.judge_replacement(&old, &body) => {
+                self.runs[run].has_replaced = true;
+                self.note("product: replaced a file", uri);
+            }
             Some(_) => self.violate(format!("{uri} was overwritten")),
             None if uri.ends_with("/certificate.json") => {
                 self.note("product: certificate", uri);
