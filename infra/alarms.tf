@@ -44,9 +44,9 @@ locals {
     })
     audit-failed = merge(local.on_event, {
       description = "The audit ended without a result. See the log group ${aws_cloudwatch_log_group.function["audit-lake"].name}."
-      namespace   = "AWS/Lambda"
-      metric      = "Errors"
-      dimensions  = { FunctionName = aws_lambda_function.this["audit-lake"].function_name }
+      namespace   = "AWS/States"
+      metric      = "ExecutionsFailed"
+      dimensions  = { StateMachineArn = aws_sfn_state_machine.audit.arn }
     })
   }
 

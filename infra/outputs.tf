@@ -57,7 +57,7 @@ output "summary_topic_arn" {
 }
 
 output "audit_schedule_name" {
-  description = "The EventBridge Scheduler schedule of audit-lake."
+  description = "The EventBridge Scheduler schedule of audits."
   value       = aws_scheduler_schedule.audit.name
 }
 

@@ -18,8 +18,7 @@ resource "aws_iam_role_policy" "schedule" {
   policy = jsonencode({
     Version = "2012-10-17"
     Statement = [
-      { Effect = "Allow", Action = ["states:StartExecution"], Resource = [aws_sfn_state_machine.this.arn] },
-      { Effect = "Allow", Action = ["lambda:InvokeFunction"], Resource = [aws_lambda_function.this["audit-lake"].arn] },
+      { Effect = "Allow", Action = ["states:StartExecution"], Resource = [aws_sfn_state_machine.this.arn, aws_sfn_state_machine.audit.arn] },
       { Effect = "Allow", Action = ["sqs:SendMessage"], Resource = [aws_sqs_queue.undelivered.arn] },
     ]
   })
@@ -68,7 +67,7 @@ resource "aws_scheduler_schedule" "audit" {
   }
 
   target {
-    arn      = aws_lambda_function.this["audit-lake"].arn
+    arn      = aws_sfn_state_machine.audit.arn
     role_arn = aws_iam_role.schedule.arn
     input    = jsonencode({ for key in ["grace"] : key => var.audit_schedule.grace if var.audit_schedule.grace != null })
 

@@ -28,7 +28,7 @@ locals {
     {
       Effect   = "Allow"
       Action   = ["lambda:InvokeFunction"]
-      Resource = [for name, function in aws_lambda_function.this : function.arn if name != "audit-lake"]
+      Resource = [for function in aws_lambda_function.this : function.arn]
     },
     # Log delivery takes no resource.
     {
@@ -70,6 +70,24 @@ resource "aws_sfn_state_machine" "this" {
   role_arn   = aws_iam_role.state_machine.arn
   definition = local.definition
   tags       = var.tags
+
+  logging_configuration {
+    log_destination = "${aws_cloudwatch_log_group.state_machine.arn}:*"
+    level           = "FATAL"
+  }
+
+  depends_on = [aws_iam_role_policy.state_machine]
+}
+
+resource "aws_sfn_state_machine" "audit" {
+  name     = "${var.name}-audit"
+  role_arn = aws_iam_role.state_machine.arn
+  tags     = var.tags
+
+  definition = replace(
+    templatefile("${path.module}/../statemachines/audit.asl.json", { audit_lake_arn = aws_lambda_function.this["audit-lake"].arn }),
+    "arn:aws:states:::", "arn:${local.partition}:states:::",
+  )
 
   logging_configuration {
     log_destination = "${aws_cloudwatch_log_group.state_machine.arn}:*"

@@ -1,4 +1,4 @@
-"""Rules that the two state machine definitions must keep."""
+"""Rules that the state machine definitions must keep."""
 
 import json
 import runpy
@@ -12,9 +12,9 @@ def states(mode):
     return json.loads((REPOSITORY / f"statemachines/{mode}.asl.json").read_text())["States"]
 
 
-@pytest.mark.parametrize("mode", ["sequential", "concurrent"])
+@pytest.mark.parametrize("mode", ["sequential", "concurrent", "audit"])
 def test_a_definition_is_what_its_source_generates(mode):
-    assert states(mode) == runpy.run_path(REPOSITORY / "statemachines/generate")["machine"](mode)["States"]
+    assert states(mode) == runpy.run_path(REPOSITORY / "statemachines/generate")["DEFINITIONS"][mode]["States"]
 
 
 def test_a_full_quota_is_retried_with_jitter_for_well_over_an_hour():

@@ -43,13 +43,28 @@ def test_the_scheduled_audit_raises_an_alarm_until_a_run_has_removed_the_overdue
         table.add(day)
     files = cloud.files()
 
-    assert not stack.fire_audit().failed
+    assert stack.fire_audit().status == "SUCCEEDED"
     assert (cloudwatch.raised(aws, "retention"), cloud.files()) == ({"run-missed", "data-overdue"}, files)
 
     aws.lambdas.reset()
     assert stack.run().status == "SUCCEEDED"
-    assert not stack.fire_audit().failed
+    assert stack.fire_audit().status == "SUCCEEDED"
     assert cloudwatch.raised(aws, "retention") == set()
+
+
+def test_an_audit_goes_on_when_its_time_runs_out_and_counts_each_table_once(deployed, aws):
+    for number in range(18):
+        HiveTable(aws, {"day": "date"}, f"native.hive{number:02}").add(date(2020 if number % 8 == 1 else 2999, 1, 1))
+    whole = deployed["retention"].fire_audit()
+    aws.lambdas.reset()
+    aws.lambdas.out_of_time = {"audit-lake"}
+
+    paused = deployed["retention"].fire_audit()
+
+    assert [own.states.count("Audit") for own in (whole, paused)] == [1, 3]
+    assert paused.output == whole.output
+    assert (paused.output["overdue"], paused.output["unaudited"]) == (3, 0)
+    assert cloudwatch.raised(aws, "retention") == {"run-missed", "data-overdue"}
 
 
 def test_a_table_that_the_audit_cannot_read_raises_an_alarm(deployed, aws):

@@ -5,9 +5,12 @@ import json
 import pytest
 
 from testbed import dated, traces
-from testbed.aging import NO_HISTORY, NO_LIMIT
+from testbed.aging import NO_HISTORY, NO_LIMIT, day, retention
 from testbed.deployment import POLICY_URI, set_mode
+from testbed.tables import Iceberg
 from testbed.wire import PRODUCT_KEY
+
+GLUE_POLICY = {"version": 1, "catalog": {"type": "glue"}, "limits": NO_LIMIT}
 
 
 @pytest.fixture
@@ -16,10 +19,7 @@ def mode():
 
 
 def deploy_policy(aws, table, **sections):
-    rules = [table.rule | sections]
-    aws.s3.put(
-        POLICY_URI, json.dumps({"version": 1, "catalog": {"type": "glue"}, "limits": NO_LIMIT, "rules": rules}).encode()
-    )
+    aws.s3.put(POLICY_URI, json.dumps(GLUE_POLICY | {"rules": [table.rule | sections]}).encode())
 
 
 def dropped(stack, aws, cloud, format):
@@ -52,6 +52,37 @@ def test_a_drop_comes_back_once_while_deletion_is_stopped(stack, aws, cloud, lak
     assert not aws.requests("s3:Delete*", "s3://lake/")
     own = [request for request in aws.requests() if request.caller == PRODUCT_KEY]
     assert {request.bucket if request.service == "s3" else request.service for request in own} == {"ops", "states"}
+
+
+@pytest.mark.parametrize(("format", "mode"), list(zip(dated.FORMATS, ["sequential", "concurrent"] * 2, strict=True)))
+def test_an_undo_goes_on_when_its_time_runs_out(stack, aws, cloud, format):
+    traces.keep_versions(aws, "lake")
+    table, run = dropped(stack, aws, cloud, format)
+    aws.lambdas.out_of_time = {"undo-run"}
+
+    execution = stack.run({"undo": run})
+
+    assert (execution.status, execution.states.count("Undo"), table.ids()) == ("SUCCEEDED", 2, [1, 2, 3])
+    assert [own["undo"]["restored_files"] for own in stack.tables(execution).values()] == [2]
+
+
+def test_a_paused_undo_takes_back_each_commit_of_each_table_once(stack, aws, cloud):
+    """Dropping a file and deleting rows are a commit each."""
+    tables = [Iceberg(cloud, name=name) for name in ("a", "b")]
+    for table in tables:
+        table.append((1, day(-2)))
+        table.append((2, day(-1)), (3, day(1)))
+    rule = {"tables": ["db.*"], **retention(column="day", rows=True)}
+    aws.s3.put(POLICY_URI, json.dumps(GLUE_POLICY | {"rules": [rule]}).encode())
+    run = stack.outcome(stack.run())["run"]
+    assert [table.ids() for table in tables] == [[3], [3]]
+    aws.lambdas.out_of_time = {"undo-run"}
+
+    execution = stack.run({"undo": run})
+
+    assert (execution.status, execution.states.count("Undo")) == ("SUCCEEDED", 8)
+    assert [table.ids() for table in tables] == [[1, 2, 3]] * 2
+    assert [own["undo"]["restored_rows"] for own in stack.tables(execution).values()] == [2, 2]
 
 
 def test_files_that_have_expired_since_come_back_from_their_versions_with_key_and_tags(

@@ -12,7 +12,6 @@ from moto.awslambda.models import lambda_backends
 
 from .emulator import Emulator
 from .iam import role_allows
-from .lambdas import Invocation
 from .paths import BINARIES, REPOSITORY
 from .stepfunctions import Execution
 from .wire import ACCOUNT, REGION, Json
@@ -42,10 +41,10 @@ class Deployment:
         text = target["Input"].replace("<aws.scheduler.scheduled-time>", scheduled_time)
         return self.aws.states.run(target["Arn"], json.loads(text))
 
-    def fire_audit(self) -> Invocation:
+    def fire_audit(self) -> Execution:
         target = self.aws.client("scheduler").get_schedule(Name=self.audit_schedule_name)["Target"]
-        assert role_allows(target["RoleArn"], "lambda:InvokeFunction", target["Arn"])
-        return self.aws.lambdas.invoke(target["Arn"], json.loads(target["Input"]))
+        assert role_allows(target["RoleArn"], "states:StartExecution", target["Arn"])
+        return self.aws.states.run(target["Arn"], json.loads(target["Input"]))
 
     def outcome(self, execution: Execution) -> Json:
         """What report-run answered: the output of a run that succeeded, or the cause of one that failed."""

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use jiff::civil::Date;
 use lakesweep_shared::discover::Selection;
-use lakesweep_shared::oversight::audit::{self, Audit, Holding, LateErasure, Oldest, Standing, TableAudit};
+use lakesweep_shared::oversight::audit::{self, Audit, Holding, LateErasure, Oldest, Standing, TableAudit, Totals};
 use lakesweep_shared::oversight::{History, html};
 use lakesweep_shared::policy::Age;
 use lakesweep_shared::report::RunReport;
 use lakesweep_shared::steps::local;
 use lakesweep_shared::table::holdings::Pin;
-use lakesweep_shared::{Deadline, Error, Result, State};
+use lakesweep_shared::{Error, Result, State};
 use serde_json::json;
 
 use crate::args::Scope;
@@ -32,8 +32,8 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Answer> {
     let ctx = local::context(super::policy(&args.scope.file.policy).await?).await?;
     let _progress = Progress::start("reading the lake");
-    let audit = audit::run(&ctx, &Selection(args.scope.tables), &args.grace, Deadline::NEVER).await?;
-    Ok(Answer { ok: audit.is_ok(), ..Answer::plain(describe(&audit), json!(audit)) })
+    let audit = audit::run(&ctx, &Selection(args.scope.tables), &args.grace).await?;
+    Ok(Answer { ok: Totals::of(&audit).is_ok(), ..Answer::plain(describe(&audit), json!(audit)) })
 }
 
 /// Writes a run's page to a local file.
@@ -65,7 +65,7 @@ fn describe(audit: &Audit) -> String {
         let names: Vec<_> = names.chain((more > 0).then(|| format!("{more} more, which --json lists"))).collect();
         parts.push(format!("No rule covers: {}", names.join(", ")));
     }
-    parts.push(audit.summary());
+    parts.push(Totals::of(audit).summary());
     printable(&parts.join("\n\n"))
 }
 

@@ -57,7 +57,10 @@ impl Case {
     /// Each live file's URI, and whether it is old.
     async fn files(&self) -> BTreeSet<(String, bool)> {
         let (mut files, opened) = (BTreeSet::new(), self.format.open(&self.ctx, &self.table).await.unwrap());
-        let mut visit = |uri: &str, dated: Vec<Dated>| assert!(files.insert((uri.into(), dated == [Dated::Old])));
+        let mut visit = |uri: &str, dated: Vec<Dated>| {
+            assert!(files.insert((uri.into(), dated == [Dated::Old])));
+            Ok(())
+        };
         opened.data_files(&self.ctx, std::slice::from_ref(&self.question), &mut visit).await.unwrap();
         files
     }

@@ -4,5 +4,5 @@ use lakesweep_functions::{Exit, serve};
 use lakesweep_shared::steps::undo_run::undo_run;
 
 fn main() -> Exit {
-    serve(async |deployment, event, _| undo_run(deployment, event).await)
+    serve(undo_run)
 }

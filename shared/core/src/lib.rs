@@ -9,6 +9,7 @@ pub mod policy;
 pub mod progress;
 pub mod refusal;
 pub mod report;
+pub mod room;
 pub mod storage;
 pub mod workers;
 

@@ -47,7 +47,8 @@ pub enum Refusal {
     BadProperty { key: String, value: String, expected: &'static str },
     #[error(
         "it has more than the {files} files that {memory_mb} MB of memory can keep track of; \
-         raise `function_memory` in the Terraform module, or LAKESWEEP_MEMORY_MB on the command line"
+         raise `function_memory` in the Terraform module (for a rewrite or an erasure, `rewrite_memory`), \
+         or LAKESWEEP_MEMORY_MB on the command line"
     )]
     TooLarge { files: u64, memory_mb: u64 },
     #[error("its data cannot be dated as the policy says: {0}")]

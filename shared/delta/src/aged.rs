@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use lakesweep_core::report::Kept;
+use lakesweep_core::room::FileList;
 use lakesweep_core::{Question, Result, Table, Tally};
 use lakesweep_engine::race::{Attempt, until_settled};
 use lakesweep_engine::sweep::drops::Dropped;
@@ -47,6 +48,7 @@ async fn plan(
         *kept.map_or(&mut plan.dropped, |why| plan.kept.entry(why).or_default()) += Tally::one(add.size.unsigned_abs());
         if kept.is_none() && !ctx.dry_run {
             plan.identities.insert(id);
+            FileList::Hashes.check(plan.identities.len())?;
             // The statistics go into the `remove`, where an undo finds them.
             plan.old.push(if add.stats.is_some() {
                 Add { stats_parsed: None, ..add }

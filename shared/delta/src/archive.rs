@@ -27,9 +27,8 @@ impl Archivable for DeltaTable {
     async fn data_files(&self, ctx: &Context, questions: &[Question], visit: Answers<'_>) -> Result<()> {
         let dates =
             questions.iter().map(|question| Dates::new(&self.metadata, question)).collect::<Result<Vec<_>, _>>()?;
-        let mut answer = |add: Add, _| {
-            self.uri(&add.path).map(|uri| visit(&uri, dates.iter().map(|dates| dates.judge(&add)).collect()))
-        };
+        let mut answer =
+            |add: Add, _| visit(&self.uri(&add.path)?, dates.iter().map(|dates| dates.judge(&add)).collect());
         self.for_each_live(ctx, &dates, false, &mut answer).await
     }
 

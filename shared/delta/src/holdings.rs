@@ -39,8 +39,7 @@ impl Noting<'_> {
             calendar.date(|dates| dates.judge(&add))
         });
         let uri = self.table.uri(&add.path)?;
-        self.holdings.note(&uri, add.size.unsigned_abs(), File { dating, live, ..File::default() });
-        Ok(())
+        self.holdings.note(&uri, add.size.unsigned_abs(), File { dating, live, ..File::default() })
     }
 
     fn retired(&mut self, file: &actions::File, time_ms: i64, pinned: bool) -> Result<()> {
@@ -51,8 +50,7 @@ impl Noting<'_> {
         };
         self.keepers.insert(hour, keeper);
         let (uri, size) = (self.table.uri(&file.path)?, file.size.unwrap_or(0).unsigned_abs());
-        self.holdings.note(&uri, size, File { snapshot: Some(keeper), ..File::default() });
-        Ok(())
+        self.holdings.note(&uri, size, File { snapshot: Some(keeper), ..File::default() })
     }
 
     fn expiry(&self, hour: Option<i64>) -> End {

@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
+use lakesweep_core::room::FileList;
 use lakesweep_core::{Deadline, Result, Step};
 use lakesweep_engine::Context;
 use serde::{Deserialize, Serialize};
@@ -30,8 +31,8 @@ pub trait Listener<A>: Send {
     fn hear(&mut self, event: Event<A>) -> Result<()>;
 
     /// Follows each commit and row group. `settled` is how many files the replay itself holds.
-    async fn catch_breath(&mut self, _settled: usize) -> Result<()> {
-        Ok(())
+    async fn catch_breath(&mut self, settled: usize) -> Result<()> {
+        Ok(FileList::Hashes.check(settled)?)
     }
 }
 

@@ -30,7 +30,7 @@ impl Archivable for IcebergTable {
             Ok((File::from_record(file)?.path, dates.iter().map(|dates| dates.judge(spec, file)).collect()))
         });
         while let Some((_, files)) = reads.try_next().await? {
-            files.into_iter().for_each(|(path, answers)| visit(&path, answers));
+            files.into_iter().try_for_each(|(path, answers)| visit(&path, answers))?;
         }
         Ok(())
     }

@@ -178,7 +178,7 @@ impl IcebergTable {
         };
         let mut manifests = stream::iter(manifests).map(read).buffer_unordered(PARALLEL_READS);
         while let Some(files) = manifests.try_next().await? {
-            files.into_iter().for_each(|(facts, file)| holdings.note(&file.path, file.size, facts));
+            files.into_iter().try_for_each(|(facts, file)| holdings.note(&file.path, file.size, facts))?;
         }
         Ok(())
     }

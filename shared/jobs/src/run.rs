@@ -28,7 +28,7 @@ pub async fn conclude(ctx: &Context, started: Timestamp, result: Result<RunRepor
         report.error.get_or_insert(error.to_string());
     }
     report.warnings.extend(ctx.sharing.warnings().await);
-    report.cost = Cost::of_requests();
+    report.cost.add(Cost::of_requests());
     report.close(&ctx.run, ctx.dry_run, started);
     if !ctx.erasures.is_empty() {
         let veiled = encode(&report).ok().and_then(|json| serde_json::from_slice(&ctx.state.veil_bytes(json)).ok());

@@ -41,21 +41,35 @@ pub struct Budget {
     pub target: u64,
     pub workers: usize,
     pub sort_bytes: u64,
+    sorts: bool,
+}
+
+fn room() -> Option<u64> {
+    memory_mb().map(|mb| mb.saturating_mul(MB).saturating_sub(PROCESS_OVERHEAD))
+}
+
+fn sort_share(room: u64) -> u64 {
+    (room / 4).clamp(LEAST_SORT_BYTES, SORT_BYTES)
+}
+
+fn overhead(room: u64, sorts: bool) -> u64 {
+    JOB_OVERHEAD + if sorts { sort_share(room) } else { 0 }
 }
 
 impl Budget {
     pub fn new(wanted: Option<u64>, sorts: bool) -> Self {
         let wanted = wanted.unwrap_or(DEFAULT_TARGET).clamp(MB, 1024 * MB);
-        let Some(room) = memory_mb().map(|mb| mb.saturating_mul(MB).saturating_sub(PROCESS_OVERHEAD)) else {
-            return Self { target: wanted, workers: cores().min(8), sort_bytes: SORT_BYTES };
-        };
-        let sort_bytes = (room / 4).clamp(LEAST_SORT_BYTES, SORT_BYTES);
-        let overhead = JOB_OVERHEAD + if sorts { sort_bytes } else { 0 };
-        let target = wanted.min((room.saturating_sub(overhead) / 2).max(16 * MB));
-        let workers = (room / (2 * target + overhead)).clamp(1, cores() as u64);
+        let largest = room().map_or(wanted, |room| (room.saturating_sub(overhead(room, sorts)) / 2).max(16 * MB));
+        Self { target: wanted.min(largest), workers: cores().min(8), sort_bytes: SORT_BYTES, sorts }.beside(0)
+    }
+
+    /// Files of the same size, in the memory that a list of so many `bytes` leaves.
+    pub fn beside(self, bytes: u64) -> Self {
+        let Some(room) = room().map(|room| room.saturating_sub(bytes)) else { return self };
+        let workers = (room / (2 * self.target + overhead(room, self.sorts))).clamp(1, cores() as u64);
         // A sort may also have most of what is then left, and so spills less.
         let spare = (room / workers).saturating_sub(JOB_OVERHEAD) / 4 * 3;
-        Self { target, workers: workers as usize, sort_bytes: sort_bytes.max(spare) }
+        Self { workers: workers as usize, sort_bytes: sort_share(room).max(spare), ..self }
     }
 
     /// Fewer work at once on a very wide table.

@@ -12,7 +12,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use lakesweep_core::progress::{self, Work};
 use lakesweep_core::workers::memory_mb;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::{Error, Result, room};
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
@@ -23,9 +23,12 @@ use parquet::schema::types::SchemaDescriptor;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
+use crate::pages::take_varint;
 use crate::parquet_file::ParquetFile;
 
 const MOST_ROWS: u64 = 8192;
+/// The most that a page's kind and its two sizes take of its header.
+const SIZES_BYTES: u64 = 14;
 const BATCH_BYTES: u64 = 8 << 20;
 const WINDOW_BYTES: Range<u64> = 16 << 10..8 << 20;
 
@@ -34,6 +37,21 @@ pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 /// The most of a row group that is in memory at once, as it is stored.
 pub fn largest_fetch() -> u64 {
     memory_mb().map_or(160, |mb| (mb / 6).clamp(1, 160)) << 20
+}
+
+/// A page is in memory whole, as it is stored and unpacked at once.
+fn largest_page() -> u64 {
+    room::most_bytes().map_or(u64::MAX, |most| most.max(64 << 20))
+}
+
+/// What a page takes in both forms. Its header starts with its kind and those two sizes, as numbers of Thrift.
+fn page_bytes(mut header: &[u8]) -> Option<u64> {
+    const NEXT_I32: u8 = 0x15;
+    let mut field = || {
+        header = header.strip_prefix(&[NEXT_I32])?;
+        take_varint(&mut header).map(|zigzag| zigzag as u64 >> 1)
+    };
+    field().and_then(|_kind| Some(field()? + field()?))
 }
 
 /// A file whose footer has been read, and what is to be read of it.
@@ -88,7 +106,12 @@ impl ParquetReader {
     /// No batch has rows of two row groups.
     pub fn batches(self) -> Batches {
         let (at, most) = (self.file.at.clone(), largest_fetch());
-        let is_large = self.row_groups.iter().any(|group| self.bytes(*group, |chunk| chunk.compressed_size()) > most);
+        let may_have_large_page = |chunk: &ColumnChunkMetaData| {
+            chunk.compressed_size().saturating_add(chunk.uncompressed_size()).unsigned_abs() > largest_page()
+        };
+        let is_large = self.row_groups.iter().any(|group| {
+            self.bytes(*group, |chunk| chunk.compressed_size()) > most || self.chunks(*group).any(may_have_large_page)
+        });
         let batches = if is_large {
             stream::once(async move { self.by_pages() }).flatten().boxed()
         } else {
@@ -161,10 +184,14 @@ struct Windows {
 }
 
 impl Windows {
+    fn end_of_chunk(&self, position: u64) -> Option<u64> {
+        self.ends.get(self.ends.partition_point(|end| *end <= position)).copied()
+    }
+
     /// At least `least` bytes from `start` on.
     fn from(&self, start: u64, least: u64) -> ParquetResult<Bytes> {
-        let end = self.ends.get(self.ends.partition_point(|end| *end <= start)).filter(|end| least <= *end - start);
-        let end = *end.ok_or_else(|| ParquetError::EOF("a page lies outside its column".into()))?;
+        let end = self.end_of_chunk(start).filter(|end| least <= end - start);
+        let end = end.ok_or_else(|| ParquetError::EOF("a page lies outside its column".into()))?;
         let mut open = self.open.lock();
         let (first, bytes) = open.entry(end).or_default();
         if start < *first || start + least > *first + bytes.len() as u64 {
@@ -174,17 +201,37 @@ impl Windows {
         }
         Ok(bytes.slice((start - *first) as usize..))
     }
+
+    fn check_page(&self, start: u64) -> ParquetResult<()> {
+        let header = self.from(start, self.end_of_chunk(start).map_or(1, |end| SIZES_BYTES.min(end - start)))?;
+        let Some(bytes) = page_bytes(&header).filter(|bytes| *bytes > largest_page()) else { return Ok(()) };
+        let why = format!(
+            "one of its pages takes {} MB, and there is room for {} MB; raise `rewrite_memory` in the Terraform \
+             module, or LAKESWEEP_MEMORY_MB on the command line",
+            bytes >> 20,
+            largest_page() >> 20
+        );
+        let failure = ParquetError::External(Box::new(Error::unreadable(&self.file.at, why)));
+        Err(ParquetError::General(self.failure.lock().insert(failure).to_string()))
+    }
 }
 
 struct Paged(Arc<Windows>);
 
 /// Reads a page's header, whose length nothing tells beforehand.
-struct Header(Arc<Windows>, u64);
+struct Header {
+    windows: Arc<Windows>,
+    start: u64,
+    read: u64,
+}
 
 impl Read for Header {
     fn read(&mut self, into: &mut [u8]) -> std::io::Result<usize> {
-        let count = (&self.0.from(self.1, 1)?[..]).read(into)?;
-        self.1 += count as u64;
+        if self.read == 0 {
+            self.windows.check_page(self.start)?;
+        }
+        let count = (&self.windows.from(self.start + self.read, 1)?[..]).read(into)?;
+        self.read += count as u64;
         Ok(count)
     }
 }
@@ -199,7 +246,7 @@ impl ChunkReader for Paged {
     type T = Header;
 
     fn get_read(&self, start: u64) -> ParquetResult<Header> {
-        Ok(Header(self.0.clone(), start))
+        Ok(Header { windows: self.0.clone(), start, read: 0 })
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {

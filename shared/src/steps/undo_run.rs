@@ -1,12 +1,15 @@
-//! The one step of an execution that undoes a run.
+//! The step of an execution that undoes a run. It is called until it answers with the run's output.
+
+use std::time::Instant;
 
 use jiff::Timestamp;
-use lakesweep_core::{Error, Result};
+use lakesweep_core::report::Cost;
+use lakesweep_core::{Deadline, Error, Result, Step};
 use lakesweep_engine::Context;
 use lakesweep_engine::state::{report_key, run_id};
-use lakesweep_jobs::undo::{self, Options, Revival};
+use lakesweep_jobs::undo::{self, Options, Progress, Revival};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::deployed::{Deployment, parse_event};
 use super::input::Input;
@@ -20,7 +23,8 @@ struct Event {
     started: Timestamp,
 }
 
-pub async fn undo_run(deployment: &Deployment, event: Value) -> Result<Ending> {
+pub async fn undo_run(deployment: &Deployment, event: Value, deadline: Deadline) -> Result<Value> {
+    let began = Instant::now();
     let event: Event = parse_event("the event", event)?;
     let input = Input::parse(event.input)?;
     let undone = input.undo.as_deref().ok_or_else(|| Error::Usage("`undo` names no run".into()))?;
@@ -35,9 +39,15 @@ pub async fn undo_run(deployment: &Deployment, event: Value) -> Result<Ending> {
         force: input.force,
         revival: Revival::CopyVersion,
     };
-    let report = undo::run(&ctx, undone, &options).await?;
+    let key = format!("work/{}/undo.json", ctx.run);
+    let mut progress: Progress = ctx.state.load(&key).await?.unwrap_or_default();
+    let Step::Done(report) = undo::step(&ctx, undone, (&options, deadline), &mut progress).await? else {
+        progress.cost.add(Cost::of_invocation(began, 2));
+        ctx.state.save(&key, &progress).await?;
+        return Ok(json!({"ok": false, "paused": true}));
+    };
     if ctx.dry_run {
         ctx.state.save(&report_key(&ctx.run), &report).await?;
     }
-    Ok(Ending::of(&ctx.state, ctx.run.clone(), &report))
+    Ok(json!(Ending::of(&ctx.state, ctx.run.clone(), &report)))
 }

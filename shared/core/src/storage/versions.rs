@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Location, Protection, Removal};
 use crate::Result;
 use crate::policy::Class;
+use crate::room::FileList;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Version {
@@ -66,6 +67,7 @@ impl dyn Versions + '_ {
         loop {
             let page = self.list_versions(root, prefix, after).await?;
             all.extend(page.versions);
+            FileList::Versions.check(all.len())?;
             after = page.next;
             if after.is_none() {
                 return Ok(all);

@@ -14,6 +14,7 @@ use indexmap::IndexMap;
 use lakesweep_core::dating::Reader;
 use lakesweep_core::policy::{Bytes, DAY_MS};
 use lakesweep_core::report::RewriteReport;
+use lakesweep_core::room::FileList;
 use lakesweep_core::{Location, Question, Refusal, Result, Table};
 use lakesweep_engine::sweep::drops::Origin;
 use lakesweep_engine::table::{Finished, Purpose, Rewound, Rewritable, Search, VersionedTable};
@@ -120,7 +121,7 @@ impl Rewritable for DeltaRewrite {
                 input.flaw = Some("a file that the table lists twice");
             }
             inputs.insert(input.uri.clone(), input);
-            Ok(())
+            Ok(FileList::Whole.check(inputs.len())?)
         };
         self.table.for_each_live(ctx, &dates, true, &mut visit).await?;
         self.adopt(ctx, &[]).await?;

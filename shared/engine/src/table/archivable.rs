@@ -9,7 +9,7 @@ use super::sql_type::SqlType;
 use crate::{Approved, Context};
 
 /// Is told of a file's URI, and of its answers.
-pub type Answers<'a> = &'a mut (dyn FnMut(&str, Vec<Dated>) + Send);
+pub type Answers<'a> = &'a mut (dyn FnMut(&str, Vec<Dated>) -> Result<()> + Send);
 
 #[async_trait(?Send)]
 pub trait Archivable {

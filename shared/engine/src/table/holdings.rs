@@ -1,9 +1,11 @@
 //! What a table's metadata says of its data files: their dates, and what needs each of them for how long.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use jiff::{SignedDuration, Timestamp};
-use lakesweep_core::{Deadline, Location, Result};
+use lakesweep_core::room::FileList;
+use lakesweep_core::{Deadline, Location, Refusal, Result};
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -85,6 +87,26 @@ impl File {
     }
 }
 
+/// An audit has several tables open, and their files share the memory.
+static FILES_HELD: AtomicUsize = AtomicUsize::new(0);
+
+/// One table's part of [`FILES_HELD`].
+#[derive(Default)]
+struct Share(usize);
+
+impl Share {
+    fn grow_to(&mut self, files: usize) -> Result<(), Refusal> {
+        let more = files - std::mem::replace(&mut self.0, files);
+        FileList::Facts.check(FILES_HELD.fetch_add(more, Ordering::Relaxed) + more)
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        FILES_HELD.fetch_sub(self.0, Ordering::Relaxed);
+    }
+}
+
 pub struct Holdings {
     pub root: Location,
     pub record: Record,
@@ -99,6 +121,7 @@ pub struct Holdings {
     /// The files outside the table's location, which no listing will show, with their sizes.
     pub outside: HashMap<String, (File, u64)>,
     files: HashMap<u128, File>,
+    share: Share,
 }
 
 impl Holdings {
@@ -113,6 +136,7 @@ impl Holdings {
             undroppable: None,
             outside: HashMap::new(),
             files: HashMap::new(),
+            share: Share::default(),
         }
     }
 
@@ -126,12 +150,14 @@ impl Holdings {
     }
 
     /// Adds to what is known of a file.
-    pub fn note(&mut self, uri: &str, size: u64, new: File) {
+    pub fn note(&mut self, uri: &str, size: u64, new: File) -> Result<()> {
         let known = match self.root.relative(uri) {
             Some(key) => self.files.entry(xxh3_128(key.as_bytes())).or_default(),
             None => &mut self.outside.entry(uri.to_owned()).or_insert((new, size)).0,
         };
         known.merge(new, &self.keepers);
+        // With its path, a file outside takes the room of two.
+        Ok(self.share.grow_to(self.files.len() + 2 * self.outside.len())?)
     }
 
     /// How many the listing must show.

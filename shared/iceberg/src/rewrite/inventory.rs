@@ -1,9 +1,11 @@
 //! The live files of one snapshot.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
+use lakesweep_core::room::FileList;
 use lakesweep_core::{Dated, Result};
 use lakesweep_engine::Context;
 use lakesweep_rows::{Mask, PartitionValue, referenced_files};
@@ -157,6 +159,10 @@ impl Manifests {
         if self.interests.schema.is_null() {
             self.interests.schema = Arc::new(table.schema()?.json);
         }
+        let counted =
+            list.iter().filter_map(|listed| listed.counts).flat_map(|counts| [counts.files[0], counts.files[1]]);
+        FileList::Whole.check(counted.fold(0, i64::saturating_add).unsigned_abs() as usize)?;
+        let mut files = 0;
         // The deletes come first, since they say which bounds of the data files matter.
         for is_data in [false, true] {
             let unread =
@@ -166,7 +172,13 @@ impl Manifests {
                 Item::read(&interests, listed, spec, record, file)
             };
             let reads = table.walk(ctx, unread.cloned().collect(), read).map_ok(|own| Self::with_targets(ctx, own));
-            let found: Vec<_> = reads.try_buffer_unordered(PARALLEL_READS).try_collect().await?;
+            let (mut reads, mut found) = (pin!(reads.try_buffer_unordered(PARALLEL_READS)), Vec::new());
+            while let Some((path, items)) = reads.try_next().await? {
+                // The lists of version 1 need not have counts.
+                files += items.len();
+                FileList::Whole.check(files)?;
+                found.push((path, items));
+            }
             for mask in found.iter().flat_map(|(_, items)| items.iter()).filter_map(|item| item.mask.as_deref()) {
                 let Interests { schema, compared, .. } = &mut self.interests;
                 let Mask::Equality { ids, .. } = mask else { continue };

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use lakesweep_core::dating::Basis;
+use lakesweep_core::room::FileList;
 use lakesweep_core::storage::{Object, Page, Part, Tiers};
 use lakesweep_core::{Dated, Deadline, Error, Location, Question, Refusal, Result, Table};
 use lakesweep_engine::folder::{PartitionDates, projected_layout};
@@ -116,9 +117,12 @@ impl Opened {
         }
         let by_column: Vec<_> = questions.iter().filter(|question| question.is_by_column()).cloned().collect();
         let (mut files, mut outside) = (HashMap::new(), Vec::new());
-        let mut note = |uri: &str, answers| match root.relative(uri) {
-            Some(key) => drop(files.insert(xxh3_128(key.as_bytes()), answers)),
-            None => outside.push(Elsewhere { uri: uri.to_owned(), answers }),
+        let mut note = |uri: &str, answers| {
+            match root.relative(uri) {
+                Some(key) => drop(files.insert(xxh3_128(key.as_bytes()), answers)),
+                None => outside.push(Elsewhere { uri: uri.to_owned(), answers }),
+            }
+            Ok(FileList::Facts.check(files.len() + outside.len())?)
         };
         let known = match self {
             Self::Versioned(table) => {

@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use lakesweep_core::storage::{Page, Past, Version};
+use lakesweep_core::room::FileList;
+use lakesweep_core::storage::{Page, Part, Past, Version};
 use lakesweep_core::{Deadline, Error, Location, Result, Step, Storage, Table};
 use lakesweep_engine::Context;
 use lakesweep_engine::keys::in_table_log;
@@ -137,15 +138,16 @@ async fn is_versioned(ctx: &Context, place: &Location) -> Result<bool> {
 
 async fn list(ctx: &Context, folder: &Location, is_versioned: bool) -> Result<Vec<Listed>> {
     let mut all = Vec::new();
-    let note = |page: Page| {
+    let mut note = |page: Page| {
         all.extend(
             page.objects.into_iter().map(|own| current(own.key.clone(), own.version(), own.size, own.modified_ms)),
         );
         all.extend(page.markers.into_iter().map(|folder| current(folder, String::new(), 0, 0)));
+        Ok(FileList::Whole.check(all.len())?)
     };
     match ctx.storage.versions(folder).filter(|_| is_versioned) {
         Some(versions) => all = versions.all(folder, "").await?,
-        None => ctx.storage.walk_all(folder, note).await?,
+        None => ctx.storage.walk(folder, &mut vec![Part::default()], Deadline::NEVER, &mut note).await.map(drop)?,
     }
     Ok(all.into_iter().map(|version| Listed { folder: folder.clone(), version, is_versioned }).collect())
 }
@@ -291,6 +293,7 @@ impl Scan {
             all.extend(list_elsewhere(ctx, &search.elsewhere).await?);
             all
         };
+        FileList::Whole.check(all.len())?;
         let stored = all.iter().filter(|listed| !listed.version.is_marker).map(|listed| file_id(&listed.at()));
         let lookout = Lookout { stored: Arc::new(stored.collect()), ..search.lookout.clone() };
         let search = &Search { lookout, elsewhere: Vec::new(), early_before_ms: search.early_before_ms };

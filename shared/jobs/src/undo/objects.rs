@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lakesweep_core::dating::Layout;
 use lakesweep_core::report::UndoReport;
 use lakesweep_core::storage::{Past, Version};
-use lakesweep_core::{Location, Refusal, Result, Storage, locate};
+use lakesweep_core::{Deadline, Location, Refusal, Result, Step, Storage, locate};
 use lakesweep_engine::Context;
 use lakesweep_engine::keys::is_hidden;
 use lakesweep_engine::sweep::drops::{BY_MODIFIED, Dropped, Fate};
@@ -86,9 +86,10 @@ pub async fn restore(
     ctx: &Context,
     record: &mut Dropped,
     intent: &Intent,
-    options: &Options,
+    (options, deadline): (&Options, Deadline),
     undo: &mut UndoReport,
-) -> Result<()> {
+) -> Result<Step> {
+    let lost_before = (undo.lost_files, undo.lost.clone());
     let (approved, root) = (super::review(ctx, record)?, &record.root);
     let mut by_key = HashMap::<String, Vec<Version>>::new();
     if let Some(versions) = ctx.storage.versions(root) {
@@ -124,8 +125,13 @@ pub async fn restore(
     {
         return Err(Refusal::UndoInDoubt(doubt).into());
     }
-    for wave in returning.chunks(FILES_AT_ONCE) {
+    for (index, wave) in returning.chunks(FILES_AT_ONCE).enumerate() {
         if let Some(approved) = &approved {
+            if index > 0 && deadline.passed() {
+                // The next call passes over the files that are back, and finds the lost ones again.
+                (undo.lost_files, undo.lost) = lost_before;
+                return Ok(Step::Continue);
+            }
             options.revival.bring_back(ctx, approved, wave).await?;
         }
         undo.restored_files += wave.len() as u64;
@@ -143,5 +149,8 @@ pub async fn restore(
         }
         undo.restored_partitions += absent.len() as u64;
     }
-    if approved.is_some() { record.mark(&ctx.state, Fate::Undone).await } else { Ok(()) }
+    if approved.is_some() {
+        record.mark(&ctx.state, Fate::Undone).await?;
+    }
+    Ok(Step::Done(()))
 }

@@ -11,7 +11,7 @@ fn put_varint(mut number: usize, out: &mut Vec<u8>) {
     out.push(number as u8);
 }
 
-fn take_varint(bytes: &mut &[u8]) -> Option<usize> {
+pub fn take_varint(bytes: &mut &[u8]) -> Option<usize> {
     let length = bytes.iter().take(5).position(|byte| *byte < 0x80)? + 1;
     Some(bytes.split_off(..length)?.iter().rev().fold(0, |number, byte| number << 7 | usize::from(byte & 0x7f)))
 }

@@ -19,6 +19,7 @@ use parquet::basic::{Compression, Type};
 pub use self::dictionary::LARGEST_DICTIONARY;
 pub use self::encoder::{Encode, Limits, encoder};
 pub use self::frame::Zstd;
+pub use self::hybrid::take_varint;
 pub use self::stored::StoredChunk;
 use crate::{Encoding, failed};
 

@@ -1,15 +1,17 @@
 //! What an audit tells people and programs.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 use jiff::civil::Date;
 use lakesweep_core::report::{ErasureState, Ignored};
 use lakesweep_core::{Kind, Tally, count};
 use lakesweep_engine::table::holdings::Pin;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use strum::Display;
 
 /// Ordered as a report lists them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Display)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "snake_case")]
 pub enum Standing {
@@ -97,26 +99,56 @@ pub struct Audit {
     pub overdue_erasures: Vec<LateErasure>,
 }
 
-impl Audit {
-    pub fn standing(&self, status: Standing) -> impl Iterator<Item = &TableAudit> {
-        self.tables.iter().filter(move |table| table.status == status)
+/// What an audit comes to, however many invocations it takes.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Totals {
+    tables: BTreeMap<Standing, u64>,
+    /// The overdue tables in which an erasure is late too.
+    doubly_overdue: u64,
+    pub uncovered: u64,
+    late_erasures: u64,
+    erasing_tables: u64,
+}
+
+impl Totals {
+    pub fn of(audit: &Audit) -> Self {
+        let mut totals = Self::default();
+        totals.add(audit);
+        totals
+    }
+
+    /// Each part of an audit has tables of its own, but all the uncovered ones and all the late erasures.
+    pub fn add(&mut self, part: &Audit) {
+        let erasing: BTreeSet<_> = part.overdue_erasures.iter().map(|late| &late.table).collect();
+        for table in &part.tables {
+            *self.tables.entry(table.status).or_default() += 1;
+            self.doubly_overdue += u64::from(table.status == Standing::Overdue && erasing.contains(&table.name));
+        }
+        (self.uncovered, self.late_erasures, self.erasing_tables) =
+            (part.uncovered.len() as u64, part.overdue_erasures.len() as u64, erasing.len() as u64);
+    }
+
+    pub fn standing(&self, status: Standing) -> u64 {
+        self.tables.get(&status).copied().unwrap_or(0)
+    }
+
+    /// The tables that hold data, or people, past their date.
+    pub fn overdue(&self) -> u64 {
+        self.standing(Standing::Overdue) + self.erasing_tables.saturating_sub(self.doubly_overdue)
     }
 
     pub fn is_ok(&self) -> bool {
-        self.overdue_erasures.is_empty() && self.tables.iter().all(|table| table.status >= Standing::Held)
+        self.late_erasures == 0 && self.tables.keys().all(|status| *status >= Standing::Held)
     }
 
     pub fn summary(&self) -> String {
-        let tally = |status: Standing| {
-            Some(self.standing(status).count()).filter(|tables| *tables > 0).map(|n| format!("{n} {status}"))
-        };
+        let tally = |status: Standing| self.tables.get(&status).map(|tables| format!("{tables} {status}"));
         let parts = [Standing::Overdue, Standing::Unaudited, Standing::Held, Standing::Ok].map(tally);
         let parts: Vec<_> = parts.into_iter().flatten().collect();
-        let mut line = count(self.tables.len() as u64, "table");
+        let mut line = count(self.tables.values().sum(), "table");
         line.extend((!parts.is_empty()).then(|| format!(" ({})", parts.join(", "))));
-        let (uncovered, late) = (self.uncovered.len() as u64, self.overdue_erasures.len() as u64);
-        line.extend((uncovered > 0).then(|| format!("; {} under no rule", count(uncovered, "table"))));
-        line.extend((late > 0).then(|| format!("; {} overdue", count(late, "erasure"))));
+        line.extend((self.uncovered > 0).then(|| format!("; {} under no rule", count(self.uncovered, "table"))));
+        line.extend((self.late_erasures > 0).then(|| format!("; {} overdue", count(self.late_erasures, "erasure"))));
         line
     }
 }

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 use indexmap::IndexSet;
 use lakesweep_core::report::Stock;
+use lakesweep_core::room::FileList;
 use lakesweep_core::storage::Protection;
 use lakesweep_core::workers::compute;
 use lakesweep_core::{Dated, Deadline, Error, Refusal, Result, Step, Table, TableReport};
@@ -206,6 +207,7 @@ impl Rewrite<'_> {
         }
         let (layout, compact) = (goal.layout(table)?, goal.compact.clone().unwrap_or_default());
         let budget = Budget::new(compact.target_size.map(|size| size.0).or(table.target_size()), layout.is_some());
+        let budget = budget.beside(FileList::Whole.bytes(old.len() + inputs.len()));
         let packing = Packing {
             target: budget.target,
             min_files: compact.min_files as usize,

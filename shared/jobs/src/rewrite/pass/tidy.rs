@@ -37,8 +37,9 @@ impl Foreseen {
 }
 
 impl Rewrite<'_> {
-    /// The table as it is now, and what it has.
-    async fn take_stock(&self) -> Result<(Box<dyn Rewritable>, Stock)> {
+    /// The table as it is now, and what it has. The `stale` one goes first, so that there is never a second list.
+    async fn take_stock(&self, stale: Box<dyn Rewritable>) -> Result<(Box<dyn Rewritable>, Stock)> {
+        drop(stale);
         let mut table = self.ctx.rewritable(self.table).await?;
         let inputs = table.inputs(self.ctx, &[]).await?;
         let stock = stock_of(&*table, inputs.iter());
@@ -53,7 +54,7 @@ impl Rewrite<'_> {
         }
         let Foreseen { files: planned, mut after } = std::mem::take(&mut self.progress.foreseen);
         if self.progress.commits > 0 {
-            (table, after) = self.take_stock().await?;
+            (table, after) = self.take_stock(table).await?;
         }
         let mut tidied = table.tidy(ctx, None, &planned).await?;
         if tidied != RewriteReport::default() {
@@ -65,7 +66,7 @@ impl Rewrite<'_> {
                 checked => {
                     if let Some(approved) = checked.and_then(|()| self.review(&*table, 0, 0))? {
                         tidied = table.tidy(ctx, Some(&approved), &planned).await?;
-                        after = self.take_stock().await?.1;
+                        (table, after) = self.take_stock(table).await?;
                     }
                     self.report.count_rewrite(tidied);
                 }
