@@ -10,7 +10,7 @@ from testbed.tables import Delta, Iceberg
 
 ONE_MB = {"LAKESWEEP_MEMORY_MB": "1"}
 # Three quarters of a megabyte, by what a rewrite, an audit and a drop hold for each file.
-WHOLE, FACTS, HASHES = 561, 3072, 12_288
+WHOLE, FACTS, HASHES = 491, 3072, 12_288
 
 
 def log_of(lake, files, folder="t"):

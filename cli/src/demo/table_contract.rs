@@ -103,7 +103,7 @@ async fn every_job_is_shown_the_same_live_files_with_the_same_dates() {
             assert_eq!(input.size, on_disk(&input.uri).metadata().unwrap().len());
             assert!(input.rows.is_none_or(|rows| rows == ROWS_PER_FILE as u64));
         }
-        let to_rewrite = inputs.into_iter().map(|input| (input.uri, input.answers == [Dated::Old]));
+        let to_rewrite = inputs.into_iter().map(|input| (input.uri.clone(), input.answers == [Dated::Old]));
         assert_eq!(to_rewrite.collect::<BTreeSet<_>>(), files, "{}", table.kind);
 
         let holdings = format.holdings(ctx, table, &ctx.policy.terms(table), Some(&question.basis)).await.unwrap();

@@ -28,7 +28,7 @@ impl FileList {
     /// At the list's peak, which for a hash table is while it grows.
     pub fn bytes(self, files: usize) -> u64 {
         let each = match self {
-            Self::Whole => 1400,
+            Self::Whole => 1600,
             Self::Versions => 512,
             Self::Facts => 256,
             Self::Hashes => 64,

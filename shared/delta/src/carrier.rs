@@ -36,10 +36,10 @@ pub struct Carrier<'a> {
 }
 
 impl<'a> Carrier<'a> {
-    pub fn new(table: &DeltaTable, inputs: &[&Add], replacements: &'a [Replacement], may_carry: bool) -> Result<Self> {
-        let known = |add: &&Add| Ok((table.identity(&add.path, None)?, (*add).clone()));
+    pub fn new(table: &DeltaTable, inputs: Vec<Add>, replacements: &'a [Replacement], may_carry: bool) -> Result<Self> {
+        let known = |add: Add| Ok((table.identity(&add.path, None)?, add));
         Ok(Self {
-            inputs: inputs.iter().map(known).collect::<Result<_>>()?,
+            inputs: inputs.into_iter().map(known).collect::<Result<_>>()?,
             replacements,
             may_carry,
             ..Self::default()

@@ -59,12 +59,10 @@ impl DeltaRewrite {
         // Each `add` comes with its file if that is new, and with its number of rows if it needs row ids.
         let (mut inputs, mut adds, mut changes) = (Vec::new(), Vec::new(), Vec::new());
         for done in replacements {
-            let own = done.inputs.iter().map(|input| self.adds.get(&input.uri)).collect::<Option<Vec<_>>>();
-            let own = own
-                .filter(|own| !own.is_empty())
-                .ok_or_else(|| Error::Failed("a rewrite has no input from this table".into()))?;
+            let own = done.inputs.iter().map(|input| self.adds.get(&input.uri)).collect::<Result<Vec<_>>>()?;
+            let model = own.first().ok_or_else(|| Error::Failed("a rewrite has no input".into()))?;
             for output in &done.outputs {
-                let mut add = self.file_action(output, own[0], data_change)?;
+                let mut add = self.file_action(output, model, data_change)?;
                 add["tags"] = done.layout.as_ref().map(|layout| json!({ORDER_TAG: layout.label})).into();
                 let is_clustered = done.layout.as_ref().is_some_and(|own| own.origin == LayoutOrigin::LiquidClustering);
                 add["clusteringProvider"] = is_clustered.then_some(CLUSTERING_PROVIDER).into();
@@ -76,7 +74,7 @@ impl DeltaRewrite {
                     .map(|add| (add.action(true), None, add.rows().filter(|_| add.base_row_id.is_none()))),
             );
             for output in &done.changes {
-                changes.push(("cdc", self.file_action(output, own[0], false)?));
+                changes.push(("cdc", self.file_action(output, model, false)?));
             }
             inputs.extend(own);
         }
@@ -113,7 +111,7 @@ impl DeltaRewrite {
                 .for_each(emit);
         };
         let may_carry = purpose == Purpose::Compaction && self.carries_deletes();
-        let carrier = Carrier::new(&self.table, &inputs, if undoes { &[] } else { replacements }, may_carry)?;
+        let carrier = Carrier::new(&self.table, inputs, if undoes { &[] } else { replacements }, may_carry)?;
         let (operation, parameters) = match (undoes, data_change) {
             (true, _) => ("WRITE", json!({"mode": "Append"})),
             (_, true) => ("DELETE", json!({"predicate": "[]"})),

@@ -1,16 +1,16 @@
 //! A Delta table, as a rewrite sees it.
 
+mod adds;
 mod commit;
 mod fit;
 mod rewind;
 pub(crate) mod shape;
 mod stats;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use indexmap::IndexMap;
 use lakesweep_core::dating::Reader;
 use lakesweep_core::policy::{Bytes, DAY_MS};
 use lakesweep_core::report::RewriteReport;
@@ -23,6 +23,7 @@ use lakesweep_rows::{Input, Layout, LayoutOrigin, Shape, mark};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_128;
 
+use self::adds::Adds;
 pub use self::shape::{Mapping, partition_keys};
 use crate::actions::Add;
 use crate::dates::Dates;
@@ -38,8 +39,7 @@ const DEMANDING: [&str; 4] = ["icebergCompatV1", "icebergCompatV2", "icebergComp
 pub struct DeltaRewrite {
     table: DeltaTable,
     partition_keys: Vec<String>,
-    /// The inputs, by their URI.
-    adds: HashMap<String, Add>,
+    adds: Adds,
     /// For the questions that the inputs were asked.
     dates: Vec<Dates>,
     /// The columns of its liquid clustering.
@@ -52,7 +52,7 @@ impl DeltaRewrite {
         Ok(Self {
             partition_keys: shape::partition_keys(&table.metadata),
             table,
-            adds: HashMap::new(),
+            adds: Adds::default(),
             dates: Vec::new(),
             clustering: Value::Null,
         })
@@ -108,27 +108,32 @@ impl Rewritable for DeltaRewrite {
         Ok(Dates::new(&self.table.metadata, question)?.reader)
     }
 
-    async fn inputs(&mut self, ctx: &Context, questions: &[Question]) -> Result<Vec<Input>> {
+    async fn inputs(&mut self, ctx: &Context, questions: &[Question]) -> Result<Vec<Arc<Input>>> {
         let dates = questions
             .iter()
             .map(|question| Dates::new(&self.table.metadata, question))
             .collect::<Result<Vec<_>, _>>()?;
-        let (mut inputs, mut adds) = (IndexMap::new(), HashMap::new());
+        let (mut inputs, mut adds, mut twice) = (Vec::new(), Adds::default(), HashSet::new());
         let mut visit = |add: Add, _| {
-            let mut input =
+            let input =
                 Input { answers: dates.iter().map(|dates| dates.judge(&add)).collect(), ..self.describe(&add)? };
-            if adds.insert(input.uri.clone(), add.without_bounds()).is_some() {
-                input.flaw = Some("a file that the table lists twice");
+            if adds.insert(&input.uri, &add.without_bounds())? {
+                inputs.push(Arc::new(input));
+            } else {
+                twice.insert(input.uri);
             }
-            inputs.insert(input.uri.clone(), input);
             Ok(FileList::Whole.check(inputs.len())?)
         };
         self.table.for_each_live(ctx, &dates, true, &mut visit).await?;
         self.adopt(ctx, &[]).await?;
         self.adds = adds;
         self.dates = dates;
+        for input in inputs.iter_mut().filter(|input| twice.contains(&input.uri)) {
+            Arc::make_mut(input).flaw = Some("a file that the table lists twice");
+        }
         // The log was read from its newest commit back.
-        Ok(inputs.into_values().rev().collect())
+        inputs.reverse();
+        Ok(inputs)
     }
 
     async fn adopt(&mut self, ctx: &Context, _: &[Arc<Input>]) -> Result<()> {

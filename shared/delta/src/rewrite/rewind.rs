@@ -114,7 +114,8 @@ impl DeltaRewrite {
             }
             _ => return Err(Error::Failed("the table has been replaced since".into())),
         };
-        let mut files: BTreeMap<_, _> = self.adds.clone().into_iter().collect();
+        let by_uri = |add: Add| Ok((self.table.uri(&add.path)?, add));
+        let mut files = self.adds.all().map(|add| by_uri(add?)).collect::<Result<BTreeMap<_, _>>>()?;
         let (mut rewound, mut added, mut is_redefined) = (Rewound::default(), BTreeMap::new(), false);
         let mut commits = self.commits_back(ctx, self.table.version, ours);
         while let Some(commit) = commits.try_next().await? {
@@ -150,7 +151,7 @@ impl DeltaRewrite {
             rewound.added = added.values().map(dated).collect::<Result<_>>()?;
         }
         for (uri, add) in files {
-            self.adds.entry(uri).or_insert(add);
+            self.adds.insert(&uri, &add)?;
         }
         Ok(rewound)
     }

@@ -80,7 +80,7 @@ pub trait Rewritable {
     fn reader(&self, question: &Question) -> Result<Reader>;
 
     /// The live data files, each with its answers to `questions`.
-    async fn inputs(&mut self, ctx: &Context, questions: &[Question]) -> Result<Vec<Input>>;
+    async fn inputs(&mut self, ctx: &Context, questions: &[Question]) -> Result<Vec<Arc<Input>>>;
 
     /// For a task, which has been given its inputs. It stands for a call for them.
     async fn adopt(&mut self, ctx: &Context, inputs: &[Arc<Input>]) -> Result<()>;

@@ -78,7 +78,7 @@ impl TextDates {
         ctx: &Context,
         table: &dyn Rewritable,
         question: &Question,
-        due: Vec<Input>,
+        due: Vec<Arc<Input>>,
         report: &mut TableReport,
         deadline: Deadline,
     ) -> Result<Step> {
@@ -86,9 +86,10 @@ impl TextDates {
         let filter = Some(table.aged_rows(&shape, question)?);
         let mut left = due.len();
         let started = due.into_iter().enumerate().take_while(|(index, _)| *index == 0 || !deadline.passed());
-        let probe = |(_, input): (usize, Input)| {
+        let probe = |(_, input): (usize, Arc<Input>)| {
             // Hidden rows count too: the file goes whole.
-            let (file, input) = (id(&input.uri), Arc::new(Input { masks: Masks::default(), ..input }));
+            let (file, input) =
+                (id(&input.uri), Arc::new(Input { masks: Masks::default(), ..Arc::unwrap_or_clone(input) }));
             let probing = tokio::spawn(table.job(ctx, shape.clone(), vec![input], filter.clone(), u64::MAX).probe());
             async move { (file, probing.await) }
         };

@@ -63,7 +63,7 @@ impl IcebergRewrite {
         uri.rsplit_once('/').filter(|_| is_inside).map_or(data, |(folder, _)| folder.to_owned())
     }
 
-    fn describe(&self) -> Vec<Input> {
+    fn describe(&self) -> Vec<Arc<Input>> {
         let (deletes, mut seen, mut twice) = (self.read.deletes(), HashSet::new(), HashSet::new());
         twice.extend(self.read.data().map(|data| data.item.entry.path).filter(|path| !seen.insert(*path)));
         let times: HashMap<_, _> =
@@ -91,7 +91,7 @@ impl IcebergRewrite {
                 ..Input::default()
             }
         };
-        self.read.data().map(input).collect()
+        self.read.data().map(input).map(Arc::new).collect()
     }
 }
 
@@ -116,7 +116,7 @@ impl Rewritable for IcebergRewrite {
         Ok(Dates::new(&self.table.schema()?, question)?.reader)
     }
 
-    async fn inputs(&mut self, ctx: &Context, questions: &[Question]) -> Result<Vec<Input>> {
+    async fn inputs(&mut self, ctx: &Context, questions: &[Question]) -> Result<Vec<Arc<Input>>> {
         let schema = self.table.schema()?;
         self.manifests = Manifests::asking(
             questions.iter().map(|question| Dates::new(&schema, question)).collect::<Result<_, _>>()?,

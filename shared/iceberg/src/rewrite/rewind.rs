@@ -1,6 +1,7 @@
 //! The way back from the head of `main` to a commit of ours.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use lakesweep_core::catalog::Pointer;
@@ -223,7 +224,7 @@ impl IcebergRewrite {
             self.read = self.manifests.inventory(ctx, &self.table, data).await?;
             let mut seen = HashSet::new();
             let distinct = self.describe().into_iter().filter(|input| seen.insert(input.uri.clone()));
-            rewound.added = distinct.collect();
+            rewound.added = distinct.map(Arc::unwrap_or_clone).collect();
         }
         // Its snapshot may have expired, and with it the counts to hold it to.
         let mut manifests = read_list(ctx, List { uri: list.clone(), files: 0, manifests: 0 }).await?;
@@ -239,7 +240,7 @@ impl IcebergRewrite {
         }
         manifests.retain(|listed| !rewound.still_lost.contains(&listed.manifest.path));
         self.read = self.manifests.inventory(ctx, &self.table, manifests.clone()).await?;
-        rewound.inputs = self.describe();
+        rewound.inputs = self.describe().into_iter().map(Arc::unwrap_or_clone).collect();
         // A compaction drops an equality delete once it applies to nothing, so the table's own are not all there were.
         manifests.extend(deletes);
         self.read = self.manifests.inventory(ctx, &self.table, manifests).await?;
@@ -251,7 +252,7 @@ impl IcebergRewrite {
             let later: Vec<_> = now.masks.iter().filter(|mask| known.insert(mask)).cloned().collect();
             if !later.is_empty() {
                 then.flaw = now.flaw;
-                rewound.later_masks.insert(now.uri, later);
+                rewound.later_masks.insert(now.uri.clone(), later);
             }
         }
         Ok(Some(rewound))

@@ -154,7 +154,7 @@ impl Opened {
                 let inputs = ctx.rewritable(table).await?.inputs(ctx, &[]).await?;
                 Ok(inputs
                     .into_iter()
-                    .filter_map(|input| Some((Location::parse(&input.uri)?, input.constants)))
+                    .filter_map(|input| Some((Location::parse(&input.uri)?, input.constants.clone())))
                     .collect())
             }
             Self::Hive(hive) if hive.keys.iter().any(|(name, _)| is_sought(name)) => {

@@ -16,7 +16,7 @@ pub struct Evidence<'a> {
     pub record: &'a Dropped,
     /// The inputs have been asked it.
     pub question: Option<&'a Question>,
-    pub live: &'a [Input],
+    pub live: &'a [Arc<Input>],
     pub rewound: &'a Rewound,
     pub returning: &'a [Arc<Input>],
 }
@@ -39,14 +39,14 @@ impl Evidence<'_> {
 
     fn changes(&self, keys: &Keys) -> Changes {
         let then: HashSet<_> = self.rewound.inputs.iter().map(state).collect();
-        let now: HashSet<_> = self.live.iter().map(state).collect();
+        let now: HashSet<_> = self.live.iter().map(|input| state(input)).collect();
         let dropped: HashSet<_> = self.record.files.iter().chain(&self.rewound.found).collect();
         // Where only dates are compared, a file of recent rows has nothing to say.
-        let matters = |input: &&Input| !matches!(keys, Keys::None) || input.answers.first() != Some(&Dated::Recent);
+        let matters = |input: &Input| !matches!(keys, Keys::None) || input.answers.first() != Some(&Dated::Recent);
         let left =
             self.rewound.inputs.iter().filter(|input| !now.contains(&state(input)) && !dropped.contains(&input.uri));
         let (stayed, arrived) =
-            self.live.iter().filter(matters).cloned().map(Arc::new).partition(|input| then.contains(&state(input)));
+            self.live.iter().filter(|input| matters(input)).cloned().partition(|input| then.contains(&state(input)));
         let known: HashSet<_> = self.rewound.inputs.iter().map(|input| &input.uri).collect();
         let has_lost_rows = |input: &&Input| !known.contains(&input.uri) && !now.contains(&state(input));
         let could_be_aged = |input: &&Input| input.answers.first() != Some(&Dated::Recent);
@@ -55,7 +55,7 @@ impl Evidence<'_> {
             passed: passed.cloned().map(Arc::new).collect(),
             returning: self.returning.to_vec(),
             only_aged_rows: self.record.rows.is_some(),
-            left: left.filter(matters).cloned().map(Arc::new).collect(),
+            left: left.filter(|input| matters(input)).cloned().map(Arc::new).collect(),
             arrived,
             stayed,
         }

@@ -155,7 +155,7 @@ impl Rewrite<'_> {
         // The retention's answer comes first, and the window's or the floor's last.
         let questions: Vec<_> =
             goal.retention.iter().chain(&window).chain(goal.floor.iter().flatten()).cloned().collect();
-        let inputs: Vec<_> = table.inputs(ctx, &questions).await?.into_iter().map(Arc::new).collect();
+        let inputs = table.inputs(ctx, &questions).await?;
         if let Some(approved) = &approved
             && let Some(step) = Box::pin(self.take_up_answers(table, approved, &inputs, deadline)).await?
         {

@@ -42,7 +42,7 @@ impl Rewrite<'_> {
         drop(stale);
         let mut table = self.ctx.rewritable(self.table).await?;
         let inputs = table.inputs(self.ctx, &[]).await?;
-        let stock = stock_of(&*table, inputs.iter());
+        let stock = stock_of(&*table, inputs.iter().map(|input| &**input));
         Ok((table, stock))
     }
 
