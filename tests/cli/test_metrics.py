@@ -2,6 +2,7 @@
 
 import io
 import json
+import time
 import zipfile
 from datetime import UTC, datetime
 
@@ -112,14 +113,17 @@ def test_the_command_line_prints_no_metrics(disk, lakesweep):
     ("event", "out_of_time", "overdue", "unaudited"),
     [({}, False, 1, 1), ({"grace": "1y"}, False, 0, 1), ({}, True, 0, 2)],
 )
-def test_the_audit_counts_what_it_did_not_reach_as_unaudited(
+def test_the_audit_counts_a_table_that_outlasts_an_invocation_as_unaudited(
     aws, cloud, invoke, event, out_of_time, overdue, unaudited
 ):
     aged_table("iceberg", cloud)
     old_table(cloud, "db.undatable")
     old_table(cloud, "other.bare")
     cloud.policy({"tables": ["db.*"], **POLICY})
-    aws.lambdas.out_of_time = {"audit-lake"} if out_of_time else set()
+    if out_of_time:
+        # The first tables always get five seconds.
+        aws.lambdas.out_of_time = {"audit-lake"}
+        aws.faults.before("s3:GetObject", lambda _: time.sleep(6), match=".avro")
 
     answer = invoke("audit-lake", event).answer
 
