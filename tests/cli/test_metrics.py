@@ -132,6 +132,25 @@ def test_the_audit_counts_a_table_that_outlasts_an_invocation_as_unaudited(
     assert {request.operation.partition(":")[2][:3] for request in aws.requests()} <= {"Get", "Lis", "Hea"}
 
 
+@pytest.mark.parametrize("is_denied_from_the_start", [False, True])
+def test_a_database_that_a_resumed_audit_cannot_list_counts_as_unaudited_once(
+    aws, cloud, invoke, is_denied_from_the_start
+):
+    for name in [*(f"db.t{number}" for number in range(9)), "other.t"]:
+        old_table(cloud, name)
+    cloud.policy(RULE | {"tables": ["db.*", "other.*"]})
+    aws.lambdas.out_of_time = {"audit-lake"}
+    if is_denied_from_the_start:
+        aws.faults.deny("glue:GetTables", match="other")
+    first = invoke("audit-lake", {}).answer
+    aws.faults.deny("glue:GetTables", match="other")
+
+    last = invoke("audit-lake", first["next"]).answer
+
+    assert (first["unaudited"], last["unaudited"]) == (is_denied_from_the_start, 1)
+    assert (last["ok"], "next" in last) == (False, False)
+
+
 def test_an_audit_that_cannot_begin_does_not_look_clean(aws, cloud, invoke):
     cloud.policy(RULE)
     aws.faults.deny("glue:GetDatabases")

@@ -7,6 +7,7 @@ mod source;
 mod table;
 mod versions;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -37,6 +38,8 @@ pub struct Remaining {
     again: Vec<String>,
     /// The first, by name, that has not been begun.
     from: Option<String>,
+    /// What could not be found or listed so far. Each counts as unaudited once, whichever invocation meets it.
+    missing: BTreeSet<String>,
 }
 
 impl Remaining {
@@ -73,7 +76,8 @@ pub async fn part(
     let begun = (0..covered.len()).take_while(|position| *position < PARALLEL_TABLES || !deadline.passed());
     let results: Vec<_> = stream::iter(begun.fuse()).map(one).buffer_unordered(PARALLEL_TABLES).collect().await;
 
-    let mut left = Remaining { again: Vec::new(), from: covered.get(results.len()).map(|table| table.name.clone()) };
+    let from = covered.get(results.len()).map(|table| table.name.clone());
+    let mut left = Remaining { again: Vec::new(), from, ..remaining.unwrap_or_default() };
     let mut tables = Vec::new();
     for (position, mut result) in results {
         if matches!(result, Some(Err(Error::Refused(Refusal::TooLarge { .. })))) {
@@ -89,7 +93,7 @@ pub async fn part(
             None => left.again.push(table.name.clone()),
         }
     }
-    let absent = missing.into_iter().filter(|_| remaining.is_none());
+    let absent = missing.into_iter().filter(|table| left.missing.insert(table.name.clone()));
     tables
         .extend(absent.map(|table| TableAudit { reason: table.reason, ..TableAudit::new(&table.name, table.format) }));
     tables.sort_by(|a, b| (a.status, &a.name).cmp(&(b.status, &b.name)));
