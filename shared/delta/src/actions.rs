@@ -226,11 +226,12 @@ pub struct Action<A> {
     pub add: Option<A>,
     pub remove: Option<File>,
     pub cdc: Option<File>,
-    pub protocol: Option<Protocol>,
-    pub meta_data: Option<Metadata>,
-    pub sidecar: Option<Sidecar>,
-    pub domain_metadata: Option<Domain>,
-    commit_info: Option<CommitInfo>,
+    /// The rare ones are boxed, so that the line of a file stays small.
+    pub protocol: Option<Box<Protocol>>,
+    pub meta_data: Option<Box<Metadata>>,
+    pub sidecar: Option<Box<Sidecar>>,
+    pub domain_metadata: Option<Box<Domain>>,
+    commit_info: Option<Box<CommitInfo>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -304,9 +305,13 @@ impl<A: Detail> Commit<A> {
             commit.adds.extend(action.add);
             commit.removes.extend(action.remove);
             commit.changes.extend(action.cdc);
-            commit.protocol = action.protocol.or(commit.protocol);
-            commit.metadata = action.meta_data.or(commit.metadata);
-            commit.domains.extend(action.domain_metadata);
+            if let Some(protocol) = action.protocol {
+                commit.protocol = Some(*protocol);
+            }
+            if let Some(metadata) = action.meta_data {
+                commit.metadata = Some(*metadata);
+            }
+            commit.domains.extend(action.domain_metadata.map(|domain| *domain));
             if let Some(info) = action.commit_info {
                 commit.operation = info.operation.as_ref().and_then(Value::as_str).map(str::to_owned);
                 metrics = info.operation_metrics;

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow_array::{Array, StructArray};
-use futures::TryStreamExt;
+use arrow_array::{Array, RecordBatch, StructArray};
+use futures::{StreamExt, TryStreamExt};
+use lakesweep_core::workers::decode;
 use lakesweep_core::{Error, Location, Result, Storage};
 use lakesweep_rows::{Cell, ParquetFile};
 use parquet::arrow::ProjectionMask;
@@ -17,6 +18,9 @@ use crate::log::{Checkpoint, LOG, Log, LogFile, read_commits};
 pub const ADDS: &[&str] = &["add.path", "add.size", "add.deletionVector"];
 pub const REMOVES: &[&str] = &["remove.path", "remove.size", "remove.deletionTimestamp", "remove.deletionVector"];
 
+/// So many batches of rows are turned into actions on other cores, while this one unpacks the next.
+const BATCHES_AHEAD: usize = 4;
+
 pub type Visit<'a, T> = &'a mut (dyn FnMut(T) -> Result<()> + Send);
 
 /// A checkpoint file or sidecar, and the row group to read next.
@@ -27,9 +31,15 @@ pub struct Piece {
     pub group: usize,
 }
 
+fn actions_of<T: DeserializeOwned>(batch: RecordBatch) -> Result<Vec<T>, impl std::fmt::Display> {
+    let rows = StructArray::from(batch);
+    let filled = (0..rows.len()).filter(|row| rows.columns().iter().any(|column| column.is_valid(*row)));
+    filled.map(|row| T::deserialize(Cell(&rows, row))).collect::<Result<_, _>>()
+}
+
 impl Piece {
     /// Reads one row group, and answers with the piece that follows it in the file.
-    pub async fn read<T: DeserializeOwned>(
+    pub async fn read<T: DeserializeOwned + Send + 'static>(
         &self,
         storage: &Arc<dyn Storage>,
         columns: &[&str],
@@ -50,17 +60,18 @@ impl Piece {
         }
         file.columns = ProjectionMask::columns(file.parquet_schema(), columns.iter().copied());
         file.row_groups = vec![self.group];
-        let mut batches = file.batches();
-        while let Some(batch) = batches.try_next().await? {
-            let rows = StructArray::from(batch);
-            for row in (0..rows.len()).filter(|row| rows.columns().iter().any(|column| column.is_valid(*row))) {
-                visit(T::deserialize(Cell(&rows, row)).map_err(|error| unreadable(&error))?)?;
-            }
+        let actions = |batch| {
+            let at = self.file.clone();
+            decode(move || actions_of::<T>(batch).map_err(|cause| Error::unreadable(at, cause)))
+        };
+        let mut batches = file.batches().map_ok(actions).try_buffered(BATCHES_AHEAD).boxed();
+        while let Some(actions) = batches.try_next().await? {
+            actions.into_iter().try_for_each(&mut *visit)?;
         }
         Ok((self.group + 1 < groups).then(|| Self { group: self.group + 1, ..self.clone() }))
     }
 
-    pub async fn read_all<T: DeserializeOwned>(
+    pub async fn read_all<T: DeserializeOwned + Send + 'static>(
         &self,
         storage: &Arc<dyn Storage>,
         columns: &[&str],
@@ -129,6 +140,10 @@ impl Checkpoint {
                 "it lacks the table's protocol or metadata",
             )
         })?;
-        Ok(Contents { protocol, metadata, pieces: self.parts.iter().map(piece).chain(sidecars).collect() })
+        Ok(Contents {
+            protocol: *protocol,
+            metadata: *metadata,
+            pieces: self.parts.iter().map(piece).chain(sidecars).collect(),
+        })
     }
 }

@@ -94,7 +94,8 @@ impl Listener<File> for Sorting<'_> {
     fn hear(&mut self, event: Event<File>) -> Result<()> {
         match event {
             Event::Live(file, uri) => {
-                [uri].into_iter().chain(file.vector_file(&self.sorter.prefix)?).for_each(|uri| self.survey.need(&uri));
+                self.survey.need(&uri, file.size.map(i64::unsigned_abs));
+                file.vector_file(&self.sorter.prefix)?.iter().for_each(|uri| self.survey.need(uri, None));
                 Ok(self.survey.check_room(0)?)
             }
             Event::Commit(version, commit) => self.commit(version, &commit),

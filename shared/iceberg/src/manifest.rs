@@ -74,24 +74,33 @@ impl Manifest {
         self.live_files == Some(0)
     }
 
-    /// Visits each added and existing entry, with its `data_file`. A deleted entry protects nothing, and condemns nothing.
+    /// Visits each added and existing entry, with its `data_file`.
     pub fn for_each_live(
         &self,
         bytes: &[u8],
-        mut visit: impl FnMut(Datum, Datum) -> Result<(), String>,
+        visit: impl FnMut(Datum, Datum) -> Result<(), String>,
     ) -> Result<(), String> {
-        let mut live = 0;
-        Reader::new(bytes)?.for_each(|entry| {
-            if required(entry, STATUS, Datum::long)? == DELETED {
-                return Ok(());
-            }
-            live += 1;
-            visit(entry, required(entry, DATA_FILE, Some)?)
-        })?;
-        // Avro that is cut off between two blocks still parses.
-        let short = self.live_files.map_or((bytes.len() as u64) < self.length, |expected| live < expected);
+        self.check_whole(bytes, visit_live(&Reader::new(bytes)?, visit)?)
+    }
+
+    /// Avro that is cut off between two blocks still parses. `live` is how many such entries it had.
+    pub fn check_whole(&self, bytes: &[u8], live: usize) -> Result<(), String> {
+        let short = self.live_files.map_or((bytes.len() as u64) < self.length, |expected| (live as i64) < expected);
         if short { Err("it is shorter than its manifest list says".to_owned()) } else { Ok(()) }
     }
+}
+
+/// Answers with how many there were. A deleted entry protects nothing, and condemns nothing.
+fn visit_live(reader: &Reader, mut visit: impl FnMut(Datum, Datum) -> Result<(), String>) -> Result<usize, String> {
+    let mut live = 0;
+    reader.for_each(|entry| {
+        if required(entry, STATUS, Datum::long)? == DELETED {
+            return Ok(());
+        }
+        live += 1;
+        visit(entry, required(entry, DATA_FILE, Some)?)
+    })?;
+    Ok(live)
 }
 
 impl AsRef<Self> for Manifest {
@@ -194,8 +203,9 @@ impl PackedList {
     }
 }
 
-pub fn read_files(bytes: &[u8], manifest: &Manifest) -> Result<Vec<File>, String> {
-    let mut files = Vec::new();
-    manifest.for_each_live(bytes, |_, file| File::from_record(file).map(|file| files.push(file)))?;
+/// The live files in one of so many shares of a manifest.
+pub fn files_of_share(bytes: &[u8], share: usize, shares: usize) -> Result<Vec<File>, String> {
+    let (reader, mut files) = (Reader::new(bytes)?.share(share, shares)?, Vec::new());
+    visit_live(&reader, |_, file| File::from_record(file).map(|file| files.push(file)))?;
     Ok(files)
 }

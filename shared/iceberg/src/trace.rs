@@ -13,7 +13,7 @@ use lakesweep_engine::sweep::survey::Survey;
 use serde::{Deserialize, Serialize};
 
 use crate::avro::Reader;
-use crate::manifest::{self, File, List, Manifest, PackedList};
+use crate::manifest::{File, List, Manifest, PackedList};
 use crate::metadata::Snapshot;
 use crate::walk::{self, Named};
 
@@ -41,22 +41,22 @@ impl Job {
 
     /// The job again, the size of its file, and what the file holds.
     async fn run(self, storage: Arc<dyn Storage>, side: Side) -> Result<(Self, u64, Found)> {
-        let place = match &self {
-            Self::List(list) => (list.uri.clone(), 0),
-            Self::Manifest(manifest) => manifest.place(),
+        let (size, found) = match self.clone() {
+            Self::List(list) => {
+                let parse =
+                    |list, bytes: &[u8]| Ok((bytes.len() as u64, Found::Manifests(PackedList::read(&list, bytes)?)));
+                walk::read(storage, (list.uri.clone(), 0), move |bytes| parse(list, bytes)).await?
+            }
+            // If an expired list miscounts, files stay that could have gone. A kept list is not trusted so far.
+            Self::Manifest(manifest) if side == Side::Expired && manifest.holds_no_live_file() => {
+                let check = |bytes: &[u8]| Reader::new(bytes)?.check_blocks().map(|()| bytes.len() as u64);
+                (walk::read(storage, manifest.place(), check).await?, Found::Files(Vec::new()))
+            }
+            Self::Manifest(manifest) => {
+                walk::read_files(storage, manifest).await.map(|(size, files)| (size, Found::Files(files)))?
+            }
         };
-        let parse = move |bytes: &[u8]| {
-            let found = match &self {
-                Self::List(list) => Found::Manifests(PackedList::read(list, bytes)?),
-                // If an expired list miscounts, files stay that could have gone. A kept list is not trusted so far.
-                Self::Manifest(manifest) if side == Side::Expired && manifest.holds_no_live_file() => {
-                    Reader::new(bytes)?.check_blocks().map(|()| Found::Files(Vec::new()))?
-                }
-                Self::Manifest(manifest) => Found::Files(manifest::read_files(bytes, manifest)?),
-            };
-            Ok((self, bytes.len() as u64, found))
-        };
-        walk::read(storage, place, parse).await
+        Ok((self, size, found))
     }
 
     fn weight(&self) -> u64 {
@@ -73,7 +73,7 @@ enum Side {
 impl Side {
     fn tell(self, survey: &mut Survey, uri: &str, size: u64, reason: Reason) {
         match self {
-            Self::Kept => survey.need(uri),
+            Self::Kept => survey.need(uri, Some(size)),
             Self::Expired => survey.release(uri, size, reason),
         }
     }

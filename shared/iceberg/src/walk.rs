@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use futures::future::try_join_all;
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use lakesweep_core::workers::decode;
 use lakesweep_core::{Error, Result, Storage, locate};
 use lakesweep_engine::Context;
@@ -11,12 +13,14 @@ use tokio::sync::Semaphore;
 
 use crate::avro::Datum;
 use crate::change::Listed;
-use crate::manifest::{File, List, Manifest, read_files};
+use crate::manifest::{self, File, List, Manifest};
 use crate::metadata::{MAIN, Snapshot, Spec};
 use crate::table::IcebergTable;
 
 pub const PARALLEL_READS: usize = 16;
 const MIB_IN_FLIGHT: u64 = 64;
+const SHARE_BYTES: usize = 1 << 20;
+const MOST_SHARES: usize = 16;
 
 /// Many tables are read at once, and share this room for their manifests.
 static ROOM: Semaphore = Semaphore::const_new(MIB_IN_FLIGHT as usize);
@@ -42,18 +46,46 @@ impl Snapshot {
     }
 }
 
-/// What `parse` makes of a file of about `length` bytes, on another core. It goes on whether or not it is waited for.
-pub async fn read<T: Send + 'static>(
+/// What `work` makes of a file of about `length` bytes. It goes on whether or not it is waited for.
+async fn with_bytes<T: Send + 'static, F: Future<Output = Result<T>> + Send>(
     storage: Arc<dyn Storage>,
     (uri, length): (String, u64),
-    parse: impl FnOnce(&[u8]) -> Result<T, String> + Send + 'static,
+    work: impl FnOnce(String, Bytes) -> F + Send + 'static,
 ) -> Result<T> {
     let reading = tokio::spawn(async move {
         let _room = ROOM.acquire_many((length >> 20).min(MIB_IN_FLIGHT) as u32).await;
         let bytes = storage.read(&locate(&uri)?).await?;
-        decode(move || parse(&bytes).map_err(|cause| Error::unreadable(uri, cause))).await
+        work(uri, bytes).await
     });
     reading.await?
+}
+
+/// What `parse` makes of a file, on another core.
+pub async fn read<T: Send + 'static>(
+    storage: Arc<dyn Storage>,
+    place: (String, u64),
+    parse: impl FnOnce(&[u8]) -> Result<T, String> + Send + 'static,
+) -> Result<T> {
+    let work = |uri, bytes: Bytes| decode(move || parse(&bytes).map_err(|cause| Error::unreadable(uri, cause)));
+    with_bytes(storage, place, work).await
+}
+
+/// A manifest's size and its live files. The cores share the blocks of a large one.
+pub async fn read_files(storage: Arc<dyn Storage>, manifest: Manifest) -> Result<(u64, Vec<File>)> {
+    let place = manifest.place();
+    let work = async move |uri: String, bytes: Bytes| {
+        let shares = bytes.len().div_ceil(SHARE_BYTES).clamp(1, MOST_SHARES);
+        let read = |share| {
+            let (uri, bytes) = (uri.clone(), bytes.clone());
+            decode(move || {
+                manifest::files_of_share(&bytes, share, shares).map_err(|cause| Error::unreadable(uri, cause))
+            })
+        };
+        let files: Vec<_> = try_join_all((0..shares).map(read)).await?.into_iter().flatten().collect();
+        manifest.check_whole(&bytes, files.len()).map_err(|cause| Error::unreadable(uri, cause))?;
+        Ok((bytes.len() as u64, files))
+    };
+    with_bytes(storage, place, work).await
 }
 
 pub async fn read_list(ctx: &Context, list: List) -> Result<Vec<Listed>> {
@@ -83,7 +115,8 @@ pub async fn list_of(ctx: &Context, snapshot: &Snapshot) -> Result<Vec<Listed>> 
 pub fn files_in(ctx: &Context, manifests: Vec<Manifest>) -> BoxStream<'static, Result<(String, Vec<File>)>> {
     let storage = ctx.storage.clone();
     let files = move |manifest: Manifest| {
-        read(storage.clone(), manifest.place(), move |bytes| Ok((manifest.path.clone(), read_files(bytes, &manifest)?)))
+        let path = manifest.path.clone();
+        read_files(storage.clone(), manifest).map_ok(|(_, files)| (path, files))
     };
     stream::iter(manifests).map(files).buffer_unordered(PARALLEL_READS).boxed()
 }

@@ -161,7 +161,8 @@ impl Finder {
             return BooleanBuffer::new_set(rows);
         };
         if let Some(texts) = array_at(columns, path).as_binary_opt::<i32>() {
-            BooleanBuffer::collect_bool(rows, |row| people.may_be_near(texts.value(row)))
+            let (checksums, ends, bytes) = (people.checksums(), texts.value_offsets(), texts.value_data());
+            BooleanBuffer::collect_bool(rows, |row| checksums.admit(&bytes[ends[row] as usize..ends[row + 1] as usize]))
         } else if cells.kind().is_integer() {
             let is_known = |row| matches!(cells.get(row), Some(Scalar::Int(own)) if people.numbers().contains(&own));
             BooleanBuffer::collect_bool(rows, is_known)
@@ -179,8 +180,9 @@ impl Finder {
         let namesakes = self.namesakes.iter().map(|path| Cells::at(columns, path)).collect::<Result<Vec<_>>>()?;
         let texts: Vec<_> = self.texts.iter().map(|path| (path, array_at(columns, path))).collect();
         let suspects = self.suspects(columns, rows, cells[lead].as_ref());
-        let has_only_key = namesakes.is_empty() && texts.is_empty();
-        for row in (0..rows).filter(|row| !has_only_key || suspects.value(*row)) {
+        let due =
+            if namesakes.is_empty() && texts.is_empty() { suspects.clone() } else { BooleanBuffer::new_set(rows) };
+        for row in due.set_indices() {
             let part = |part: usize| match (&cells[part], &self.parts[part]) {
                 (Some(cells), _) => value(cells, row),
                 (None, Source::Constant(text)) => Value::Text(text.as_str().into()),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use lakesweep_rows::Touched;
 use serde::{Deserialize, Serialize};
 
 use crate::people::Person;
@@ -30,6 +31,9 @@ pub struct Finding {
     /// The people whom it certainly holds, each with a number of rows.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub people: BTreeMap<Person, u64>,
+    /// The row groups that have those rows, in a Parquet file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub row_groups: Option<Touched>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub near: BTreeSet<Person>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]

@@ -1,6 +1,7 @@
 //! Who an erasure is about: identifiers, their spellings, and how they are recognised in rows, paths and text.
 
 pub mod cell;
+mod checksums;
 pub mod columns;
 mod finder;
 mod finding;

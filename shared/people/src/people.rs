@@ -9,6 +9,7 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::checksums::Checksums;
 use crate::phrases::{Phrases, joined};
 use crate::spelling::{self, fold, is_address, is_distinctive, loosen};
 
@@ -64,13 +65,12 @@ pub struct People {
     sorted: OnceLock<Sorted>,
 }
 
-#[derive(Default)]
 struct ByLead {
     latest: HashMap<u64, Person, RandomState>,
     /// For the few people who share a loose spelling: the one before.
     earlier: HashMap<Person, Person, RandomState>,
     numbers: HashSet<i128, RandomState>,
-    checksums: HashSet<u32, RandomState>,
+    checksums: Checksums,
 }
 
 struct Sorted {
@@ -124,13 +124,15 @@ impl People {
 
     fn by_lead(&self) -> &ByLead {
         self.by_lead.get_or_init(|| {
-            let (mut index, mut loose) = (ByLead::default(), String::new());
+            let (latest, earlier, numbers, mut loose) = Default::default();
+            let mut index =
+                ByLead { latest, earlier, numbers, checksums: Checksums::with_room(self.identifiers.len()) };
             for (value, person) in self.leads() {
                 loosen(value, &mut loose);
                 index
                     .earlier
                     .extend(index.latest.insert(xxh3_64(loose.as_bytes()), person).map(|other| (person, other)));
-                index.checksums.insert(spelling::checksum(loose.as_bytes()));
+                index.checksums.add(&loose);
                 index.numbers.extend(loose.parse::<i128>());
             }
             index
@@ -145,9 +147,9 @@ impl People {
         std::iter::successors(latest, |person| index.earlier.get(person).copied())
     }
 
-    /// False only where [`People::near`] would find nobody.
-    pub fn may_be_near(&self, value: &[u8]) -> bool {
-        !spelling::keeps_checksum(value) || self.by_lead().checksums.contains(&spelling::checksum(value))
+    /// Those of the leading values.
+    pub(crate) fn checksums(&self) -> &Checksums {
+        &self.by_lead().checksums
     }
 
     /// The leading values that are whole numbers.

@@ -73,30 +73,6 @@ pub fn loosen(text: &str, loose: &mut String) {
     }
 }
 
-/// What each ASCII character adds to a checksum. One that [`loosen`] may remove adds nothing.
-const WEIGHTS: [u32; 256] = {
-    let (mut weights, mut byte) = ([0; 256], b'!');
-    while byte < 128 {
-        if !matches!(byte, b'0' | b'.' | b'+' | b'-' | b'{' | b'}') {
-            let mixed = (byte.to_ascii_lowercase() as u32).wrapping_mul(0x9e37_79b1);
-            weights[byte as usize] = (mixed ^ mixed >> 15).wrapping_mul(0x85eb_ca6b);
-        }
-        byte += 1;
-    }
-    weights
-};
-/// That of a UUID as a URN, whose letters [`loosen`] removes.
-const URN_LENGTH: usize = 45;
-
-pub fn checksum(text: &[u8]) -> u32 {
-    text.iter().fold(0, |sum, byte| sum.wrapping_add(WEIGHTS[usize::from(*byte)]))
-}
-
-/// Whether [`loosen`] is sure to keep the text's checksum, which can then rule it out at a tenth of the cost.
-pub fn keeps_checksum(text: &[u8]) -> bool {
-    text.len() < URN_LENGTH && text.is_ascii()
-}
-
 fn exact(text: &str) -> String {
     let text = bare(text);
     if is_distinctive(text) { text.to_lowercase().nfc().collect() } else { text.nfc().collect() }
@@ -116,19 +92,6 @@ pub fn likeness(asked: &str, stored: &str) -> Likeness {
 mod tests {
     use super::Likeness::{Near, Other, Same};
     use super::*;
-
-    #[test]
-    fn loosening_keeps_the_checksum_where_that_is_promised() {
-        let id = Uuid::from_u128(0xf79c_3e09_677c_4bbd_a479_3f34_9cb7_85e7);
-        let (mut dice, mut loose) = (fastrand::Rng::with_seed(1), String::new());
-        let mut character = move |_| if dice.bool() { dice.choice(*b"001+-. ").unwrap() } else { dice.u8(..128) };
-        let random = (0..50_000).map(|turn| (0..turn % 7).map(&mut character).map(char::from).collect());
-        let uuids = [id.to_string().to_uppercase(), id.braced().to_string(), id.urn().to_string()];
-        for text in random.chain(uuids).filter(|text: &String| keeps_checksum(text.as_bytes())) {
-            loosen(&text, &mut loose);
-            assert_eq!(checksum(text.as_bytes()), checksum(loose.as_bytes()), "{text:?}");
-        }
-    }
 
     #[test]
     fn spellings_are_the_same_near_or_other() {

@@ -27,6 +27,9 @@ use crate::trail::Spool;
 use crate::verbatim::{self, Stored, Touched};
 use crate::{Filter, Input, Layout, Masks, Replacement, Shape, failed};
 
+/// A sort merges its batches, and fewer take less time.
+const SORTED_BATCH_ROWS: u64 = 1 << 16;
+
 /// What a filter finds in a file.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Probe {
@@ -70,7 +73,7 @@ impl Job {
         target: u64,
         folders: (String, Option<String>),
     ) -> Self {
-        let reading = Reading { storage, shape, only: None, batch_bytes: (target / 8).min(8 * MB) };
+        let reading = Reading::new(storage, shape, (target / 8).min(8 * MB));
         Self {
             reading,
             inputs,
@@ -168,7 +171,10 @@ impl Job {
         Ok((copies, inputs))
     }
 
-    pub async fn run(self) -> Result<Replacement> {
+    pub async fn run(mut self) -> Result<Replacement> {
+        if self.layout.is_some() {
+            self.reading.batch_rows = SORTED_BATCH_ROWS;
+        }
         let (shape, extent) = (&self.reading.shape, Extent::of(&self.inputs));
         let (data, written) = (shape.data_columns, shape.written_columns());
         let change_fields =

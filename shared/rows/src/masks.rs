@@ -94,7 +94,7 @@ async fn positions(storage: Arc<dyn Storage>, uri: &str, size: u64, rows: u64) -
     let fields: Vec<_> = position_fields().iter().map(|own| own.as_ref().clone().with_nullable(true)).collect();
     let shape = Arc::new(Shape { fields: fields.into(), data_columns: 2, ..Shape::default() });
     let file = Input { uri: uri.to_owned(), size, rows: Some(rows), ..Input::default() };
-    let mut file = Reading { storage, shape, only: None, batch_bytes: 1 << 20 }.open(Arc::new(file)).await?;
+    let mut file = Reading::new(storage, shape, 1 << 20).open(Arc::new(file)).await?;
     let mut found = ByFile::new();
     while let Some(columns) = file.next().await? {
         let (paths, positions) = (Cells::at(&columns, &[0])?, Cells::at(&columns, &[1])?);

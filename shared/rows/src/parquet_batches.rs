@@ -26,7 +26,7 @@ use tokio::sync::mpsc;
 use crate::pages::take_varint;
 use crate::parquet_file::ParquetFile;
 
-const MOST_ROWS: u64 = 8192;
+pub(crate) const BATCH_ROWS: u64 = 8192;
 /// The most that a page's kind and its two sizes take of its header.
 const SIZES_BYTES: u64 = 14;
 const BATCH_BYTES: u64 = 8 << 20;
@@ -62,12 +62,20 @@ pub struct ParquetReader {
     pub columns: ProjectionMask,
     pub row_groups: Vec<usize>,
     pub batch_bytes: u64,
+    pub most_rows: u64,
 }
 
 impl ParquetReader {
     pub(crate) fn new(file: ParquetFile, footer: ArrowReaderMetadata) -> Self {
         let row_groups = (0..footer.metadata().num_row_groups()).collect();
-        Self { file, footer, columns: ProjectionMask::all(), row_groups, batch_bytes: BATCH_BYTES }
+        Self {
+            file,
+            footer,
+            columns: ProjectionMask::all(),
+            row_groups,
+            batch_bytes: BATCH_BYTES,
+            most_rows: BATCH_ROWS,
+        }
     }
 
     pub fn metadata(&self) -> &Arc<ParquetMetaData> {
@@ -100,7 +108,7 @@ impl ParquetReader {
             self.bytes(*group, in_memory) / self.metadata().row_group(*group).num_rows().unsigned_abs().max(100)
         };
         let widest = self.row_groups.iter().map(row_bytes).max().unwrap_or(0);
-        (self.batch_bytes / widest.max(1)).clamp(1, MOST_ROWS) as usize
+        (self.batch_bytes / widest.max(1)).clamp(1, self.most_rows) as usize
     }
 
     /// No batch has rows of two row groups.

@@ -17,7 +17,7 @@ use crate::calendar::{Calendar, has_early_time};
 use crate::conform::{absent, conform, from_partition};
 use crate::intact::{self, StoredColumns};
 use crate::naming::{Found, find_columns};
-use crate::parquet_batches::{Batches, ParquetReader};
+use crate::parquet_batches::{BATCH_ROWS, Batches, ParquetReader};
 use crate::parquet_file::{ParquetFile, Text};
 use crate::shape::carried;
 use crate::{Input, Shape, field_id};
@@ -34,6 +34,7 @@ pub struct Reading {
     /// The positions of the columns that are needed. `None` for all.
     pub only: Option<Vec<usize>>,
     pub batch_bytes: u64,
+    pub batch_rows: u64,
 }
 
 pub struct Rows {
@@ -68,6 +69,10 @@ pub fn tail_of(input: &Input) -> u64 {
 }
 
 impl Reading {
+    pub fn new(storage: Arc<dyn Storage>, shape: Arc<Shape>, batch_bytes: u64) -> Self {
+        Self { storage, shape, only: None, batch_bytes, batch_rows: BATCH_ROWS }
+    }
+
     fn needs(&self, column: usize) -> bool {
         self.only.as_ref().is_none_or(|only| only.contains(&column))
     }
@@ -124,7 +129,7 @@ impl Reading {
         if first != total {
             return Err(Error::unreadable(&input.uri, "its row groups do not have as many rows as its footer says"));
         }
-        (file.row_groups, file.batch_bytes) = (Vec::new(), self.batch_bytes);
+        (file.row_groups, file.batch_bytes, file.most_rows) = (Vec::new(), self.batch_bytes, self.batch_rows);
         Ok(Rows {
             reading: self,
             input,

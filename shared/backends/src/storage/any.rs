@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use lakesweep_core::storage::{Bucket, Conditional, Page, Part, Protection, Removal, Target, Tiers, Upload, Versions};
+use lakesweep_core::storage::{
+    Bucket, Conditional, Object, Page, Part, Protection, Removal, Target, Tiers, Upload, Versions,
+};
 use lakesweep_core::{Location, Result, Storage};
 
 use super::local::Local;
@@ -52,6 +54,10 @@ impl Storage for AnyStorage {
 
     async fn list(&self, root: &Location, part: Part) -> Result<Page> {
         self.of(root).list(root, part).await
+    }
+
+    async fn describe(&self, root: &Location, names: Vec<String>) -> Result<Vec<Object>> {
+        self.of(root).describe(root, names).await
     }
 
     #[allow(clippy::disallowed_methods)]

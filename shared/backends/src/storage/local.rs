@@ -105,6 +105,17 @@ impl Upload for Growing {
     }
 }
 
+fn object(key: String, facts: &fs::Metadata) -> io::Result<Object> {
+    Ok(Object {
+        key,
+        size: facts.len(),
+        modified_ms: modified_ms(facts)?,
+        link: facts.is_symlink(),
+        etag: None,
+        class: None,
+    })
+}
+
 fn list(root: &Path, part: &Part) -> io::Result<Page> {
     let mut page = Page {
         markers: Vec::from_iter(Some(part.folder.clone()).filter(|folder| !folder.is_empty())),
@@ -114,29 +125,34 @@ fn list(root: &Path, part: &Part) -> io::Result<Page> {
     let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
     // A folder lists in the order of a hash. Inodes are quicker to read in the order in which they are stored.
     entries.sort_unstable_by_key(DirEntryExt::ino);
-    page.objects.reserve(entries.len());
     for entry in entries {
         // No table can refer to a name that is not Unicode, and no journal could record it. It stays.
         let Ok(name) = entry.file_name().into_string() else { continue };
-        let Some(facts) = optional(entry.metadata())? else { continue };
         let key = if part.folder.is_empty() { name } else { [part.folder.as_str(), &name].concat() };
+        if part.by_name && entry.file_type().is_ok_and(|kind| kind.is_file()) {
+            page.names.push(key);
+            continue;
+        }
+        let Some(facts) = optional(entry.metadata())? else { continue };
         if !facts.is_dir() {
-            let modified_ms = modified_ms(&facts)?;
-            page.objects.push(Object {
-                key,
-                size: facts.len(),
-                modified_ms,
-                link: facts.is_symlink(),
-                etag: None,
-                class: None,
-            });
+            page.objects.push(object(key, &facts)?);
         } else if part.shallow {
             page.folders.push(key + "/");
         } else {
-            page.rest.push(Part::of(key + "/"));
+            page.rest.push(Part { by_name: part.by_name, ..Part::of(key + "/") });
         }
     }
     Ok(page)
+}
+
+fn describe(root: &Path, names: Vec<String>) -> io::Result<Vec<Object>> {
+    let mut objects = Vec::with_capacity(names.len());
+    for key in names {
+        if let Some(facts) = optional(fs::symlink_metadata(root.join(&key)))?.filter(|facts| !facts.is_dir()) {
+            objects.push(object(key, &facts)?);
+        }
+    }
+    Ok(objects)
 }
 
 #[async_trait]
@@ -175,6 +191,13 @@ impl Storage for Local {
         spawn_blocking(move || list(&path, &part))
             .await?
             .map_err(|error| Error::request(format!("list {folder}"), error))
+    }
+
+    async fn describe(&self, root: &Location, names: Vec<String>) -> Result<Vec<Object>> {
+        let path = path(root);
+        spawn_blocking(move || describe(&path, names))
+            .await?
+            .map_err(|error| Error::request(format!("list {root}"), error))
     }
 
     async fn delete(&self, root: &Location, targets: Vec<Target>) -> Vec<Removal> {

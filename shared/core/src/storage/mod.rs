@@ -88,6 +88,9 @@ pub struct Part {
     pub folder: String,
     /// Report subfolders by name instead of listing what they hold.
     pub shallow: bool,
+    /// Local only: give plain files as [`Page::names`]. Their size and age would take a call each.
+    #[serde(default)]
+    pub by_name: bool,
     /// S3 only: the range of keys, `after` excluded and `until` included.
     pub after: Option<String>,
     pub until: Option<String>,
@@ -108,6 +111,8 @@ impl Part {
 #[derive(Debug, Default)]
 pub struct Page {
     pub objects: Vec<Object>,
+    /// The keys of more objects, for [`Storage::describe`], if the part was asked for by name.
+    pub names: Vec<String>,
     /// Subfolders found by a shallow listing, each ending in a slash.
     pub folders: Vec<String>,
     /// Folders that exist even when empty: directories, and the objects that consoles leave on S3.
@@ -142,6 +147,11 @@ pub trait Storage: Send + Sync {
     }
 
     async fn list(&self, root: &Location, part: Part) -> Result<Page>;
+
+    /// Those of a page's [`Page::names`] that are still there.
+    async fn describe(&self, root: &Location, _names: Vec<String>) -> Result<Vec<Object>> {
+        Err(Error::Failed(format!("{root} is not listed by name")))
+    }
 
     /// Deletes up to [`DELETE_BATCH`] keys below `root`, and answers with what became of each.
     async fn delete(&self, root: &Location, targets: Vec<Target>) -> Vec<Removal>;
@@ -231,7 +241,7 @@ impl dyn Storage + '_ {
             let Some(page) = running.next().await else { break };
             let mut page = page?;
             parts.append(&mut page.rest);
-            progress::note(Work::Listed, page.objects.len());
+            progress::note(Work::Listed, page.objects.len() + page.names.len());
             visitor.visit(page).await?;
         }
         Ok(if parts.is_empty() { Step::Done(()) } else { Step::Continue })

@@ -85,6 +85,10 @@ impl Spool {
         }
     }
 
+    pub fn is_written(&self) -> bool {
+        self.job.is_some()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.chunks == 0 && self.waiting.is_empty()
     }

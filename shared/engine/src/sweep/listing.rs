@@ -11,10 +11,10 @@ use super::census::{Mark, hash};
 use super::history::{History, Stray};
 use super::journal::Doomed;
 use super::survey::Survey;
-use crate::State;
+use crate::Context;
 
 pub struct Listing<'a> {
-    pub state: &'a State,
+    pub ctx: &'a Context,
     pub history: &'a dyn History,
     pub survey: &'a mut Survey,
     pub suspects: &'a mut Vec<String>,
@@ -45,17 +45,34 @@ impl Listing<'_> {
         if mark.has(Mark::CARRIED) && carried_at_ms.is_some_and(stale) {
             mark.set(Mark::LIVE);
         }
-        let before = *mark;
-        mark.set(Mark::SEEN);
-        if before.has(Mark::REQUIRED) && !before.has(Mark::SEEN) {
+        let before = mark.see();
+        self.count(before, object.size);
+        true
+    }
+
+    /// The same for a file whose size and age nothing depends on. Only a plan reports a dead file's size from here.
+    fn known_by_name(&mut self, key: &str) -> bool {
+        let is_plan = !self.survey.spool.is_written();
+        let Some(mark) = self.survey.census.get_mut(hash(key)) else { return false };
+        let needs_size = if mark.has(Mark::LIVE) { !mark.has(Mark::COUNTED) } else { is_plan };
+        if needs_size || mark.has(Mark::CARRIED) {
+            return false;
+        }
+        let before = mark.see();
+        self.count(before, 0);
+        true
+    }
+
+    /// `mark` is the file's before it was seen.
+    fn count(&mut self, mark: Mark, size: u64) {
+        if mark.has(Mark::REQUIRED) && !mark.has(Mark::SEEN) {
             self.survey.unseen -= 1;
         }
-        if before.has(Mark::LIVE) {
-            self.survey.count_kept(Kept::Reachable, object.size);
-        } else if !before.has(Mark::DEFERRED) {
-            *self.survey.planned.entry(before.reason()).or_default() += Tally::one(object.size);
+        if mark.has(Mark::LIVE) && !mark.has(Mark::COUNTED) {
+            self.survey.count_kept(Kept::Reachable, size);
+        } else if !mark.has(Mark::LIVE | Mark::DEFERRED) {
+            *self.survey.planned.entry(mark.reason()).or_default() += Tally::one(size);
         }
-        true
     }
 
     fn reason_to_keep(&self, object: &Object) -> Option<Kept> {
@@ -71,7 +88,11 @@ impl Listing<'_> {
 
 #[async_trait]
 impl Visitor for Listing<'_> {
-    async fn visit(&mut self, page: Page) -> Result<()> {
+    async fn visit(&mut self, mut page: Page) -> Result<()> {
+        page.names.retain(|key| !self.known_by_name(key));
+        if !page.names.is_empty() {
+            page.objects.extend(self.ctx.storage.describe(&self.survey.root, page.names).await?);
+        }
         let (mut hidden, mut orphans) = (Vec::new(), HashSet::new());
         for object in page.objects {
             if object.link {
@@ -109,6 +130,6 @@ impl Visitor for Listing<'_> {
                 self.survey.count_kept(Kept::Hidden, size);
             }
         }
-        self.survey.flush(self.state).await
+        self.survey.flush(&self.ctx.state).await
     }
 }

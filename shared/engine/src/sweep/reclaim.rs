@@ -187,12 +187,7 @@ impl Reclaim<'_> {
                             *chunk += 1;
                         }
                         None if self.orders.skip_listing => work.phase = Phase::Inspect,
-                        None => {
-                            // From here on the listing does the counting: it knows which files exist, and their true sizes.
-                            survey.planned.clear();
-                            survey.listing_began = true;
-                            work.phase = Phase::List { parts: survey.ranges() };
-                        }
+                        None => work.phase = Phase::List { parts: survey.begin_listing() },
                     }
                 }
                 Phase::List { parts } => {
@@ -234,7 +229,7 @@ impl Reclaim<'_> {
     ) -> Result<Step> {
         let carried = self.record.pending.as_ref().filter(|_| self.orders.mode != Mode::Verify);
         let mut listing = Listing {
-            state: &self.ctx.state,
+            ctx: self.ctx,
             history: self.history,
             survey,
             suspects,

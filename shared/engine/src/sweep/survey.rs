@@ -36,6 +36,9 @@ pub struct Survey {
     pub(super) listing_began: bool,
     /// Live files that the listing has yet to show.
     pub(super) unseen: u64,
+    /// The files that are [`Mark::COUNTED`].
+    #[serde(default)]
+    counted: Tally,
     range_ends: BTreeSet<String>,
     /// Hashed names of live files recorded outside the root. One may be a file inside it, by another route.
     pub(super) outside_names: HashSet<u64>,
@@ -61,6 +64,7 @@ impl Survey {
             closed: false,
             listing_began: false,
             unseen: 0,
+            counted: Tally::default(),
             range_ends: BTreeSet::new(),
             outside_names: HashSet::new(),
             outside: OutsideFiles::default(),
@@ -73,16 +77,16 @@ impl Survey {
     }
 
     /// A file that the table cannot be read without.
-    pub fn need(&mut self, uri: &str) {
-        self.protect(uri, !self.listing_began);
+    pub fn need(&mut self, uri: &str, size: Option<u64>) {
+        self.protect(uri, !self.listing_began, size);
     }
 
     /// A file that must stay if it exists.
     pub fn keep(&mut self, uri: &str) {
-        self.protect(uri, false);
+        self.protect(uri, false, None);
     }
 
-    fn protect(&mut self, uri: &str, required: bool) {
+    fn protect(&mut self, uri: &str, required: bool, size: Option<u64>) {
         let Some(key) = self.root.relative(uri) else {
             self.outside_names.insert(hash(file_name(uri)));
             if required {
@@ -94,6 +98,11 @@ impl Survey {
         if required && !mark.has(Mark::REQUIRED) {
             mark.set(Mark::REQUIRED);
             self.unseen += 1;
+            // S3 lists sizes for nothing.
+            if let Some(size) = size.filter(|_| self.root.is_local()) {
+                mark.set(Mark::COUNTED);
+                self.counted += Tally::one(size);
+            }
         }
         mark.set(Mark::LIVE);
         self.sample(&key);
@@ -195,13 +204,19 @@ impl Survey {
         }
     }
 
-    /// Ranges that together cover every possible key, cut where the known keys are dense.
-    pub(super) fn ranges(&mut self) -> Vec<Part> {
+    /// Answers with ranges that together cover every possible key, cut where the known keys are dense.
+    pub(super) fn begin_listing(&mut self) -> Vec<Part> {
+        // From here on the listing does the counting: it knows which files exist.
+        self.planned.clear();
+        self.listing_began = true;
+        if self.counted != Tally::default() {
+            *self.kept.entry(Kept::Reachable).or_default() += self.counted;
+        }
         let ends: Vec<_> = std::mem::take(&mut self.range_ends).into_iter().map(Some).collect();
         let starts = [None].into_iter().chain(ends.clone());
         starts
             .zip(ends.into_iter().chain([None]))
-            .map(|(after, until)| Part { after, until, ..Part::default() })
+            .map(|(after, until)| Part { after, until, by_name: self.root.is_local(), ..Part::default() })
             .collect()
     }
 

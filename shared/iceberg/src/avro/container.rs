@@ -87,16 +87,35 @@ impl<'a> Reader<'a> {
         matches!(lookup(&self.header, "avro.codec"), None | Some(b"null" | b"deflate" | b"snappy" | b"zstandard"))
     }
 
-    /// Visits each block's number of records and its packed bytes.
+    /// The first block's number of records and its packed bytes.
+    fn take_block(&self, blocks: &mut &'a [u8]) -> Result<(i64, &'a [u8])> {
+        let (count, rest) = varint(blocks).ok_or(CUT_SHORT)?;
+        let (packed, rest) = sized(rest).ok_or(CUT_SHORT)?;
+        *blocks = rest.strip_prefix(self.sync).ok_or(CUT_SHORT)?;
+        Ok((count, packed))
+    }
+
     fn for_each_block(&self, mut visit: impl FnMut(i64, &[u8]) -> Result<()>) -> Result<()> {
         let mut blocks = self.blocks;
         while !blocks.is_empty() {
-            let (count, rest) = varint(blocks).ok_or(CUT_SHORT)?;
-            let (packed, rest) = sized(rest).ok_or(CUT_SHORT)?;
-            blocks = rest.strip_prefix(self.sync).ok_or(CUT_SHORT)?;
+            let (count, packed) = self.take_block(&mut blocks)?;
             visit(count, packed)?;
         }
         Ok(())
+    }
+
+    /// Only the blocks that start in one of so many equal shares of its bytes.
+    pub fn share(self, share: usize, shares: usize) -> Result<Self> {
+        self.check_blocks()?;
+        let (all, mut rest) = (self.blocks.len(), self.blocks);
+        let mut start_of = |share: usize| {
+            while all - rest.len() < all * share / shares {
+                self.take_block(&mut rest)?;
+            }
+            Result::<_>::Ok(all - rest.len())
+        };
+        let blocks = &self.blocks[start_of(share)?..start_of(share + 1)?];
+        Ok(Self { blocks, ..self })
     }
 
     /// Checks that every block is whole, without unpacking any.

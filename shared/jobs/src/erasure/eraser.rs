@@ -16,8 +16,9 @@ use lakesweep_engine::sweep::guard;
 use lakesweep_engine::sweep::journal::Doomed;
 use lakesweep_engine::table::{Seal, Sealed};
 use lakesweep_engine::{Context, Runner};
-use lakesweep_people::Lookout;
 use lakesweep_people::columns::Binding;
+use lakesweep_people::{Finding, Lookout};
+use lakesweep_rows::Probe;
 use serde::{Deserialize, Serialize};
 
 use super::Mode;
@@ -74,6 +75,13 @@ pub struct Eraser<'a> {
 
 fn doomed(trace: &Trace) -> Doomed {
     Doomed::new(trace.version.key.clone(), trace.version.size, Reason::ErasedFile)
+}
+
+/// What a probe would find in a file that has no deletes, if the scan has seen people's rows in it.
+fn probe_of(finding: &Finding) -> Option<Probe> {
+    let rows = finding.people.values().sum();
+    let probe = Probe { matching: rows, visible: rows, touched: finding.row_groups, ..Probe::default() };
+    (rows > 0 && finding.row_groups.is_some()).then_some(probe)
 }
 
 impl Eraser<'_> {
@@ -262,9 +270,13 @@ impl Eraser<'_> {
             return Ok(Step::Done(()));
         }
         let holding = self.work.found.firm().filter(|trace| trace.is_current() && trace.finding.holds());
+        // The scan goes by a file's own columns, and a probe by the table's. It must decide wherever the two could differ
+        // in what is reported or refused.
+        let floor = self.floor();
+        let is_like_a_probe = !ctx.dry_run && floor.is_none() && lookout.subject.namesakes.is_empty();
         let goal = Goal {
-            doomed: holding.map(Trace::at).collect(),
-            floor: self.floor(),
+            doomed: holding.map(|trace| (trace.at(), probe_of(&trace.finding).filter(|_| is_like_a_probe))).collect(),
+            floor,
             ledger_key: Some(self.standing.ledger_key()),
             ..goal_of(lookout, &self.request.summary.id)
         };

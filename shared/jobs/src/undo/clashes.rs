@@ -138,12 +138,7 @@ impl Comparison {
     /// `aged` tells the rows that the drop was after, if its columns are known.
     pub fn of_table(storage: Arc<dyn Storage>, shape: Arc<Shape>, aged: Option<Filter>, keys: &Keys) -> Self {
         let probes = probes(&shape, aged.as_ref().map(|filter| filter.paths()).as_deref(), keys);
-        Self {
-            reading: Reading { storage, shape, only: None, batch_bytes: 8 << 20 },
-            aged,
-            probes,
-            seen: HashMap::default(),
-        }
+        Self { reading: Reading::new(storage, shape, 8 << 20), aged, probes, seen: HashMap::default() }
     }
 
     /// For the files of one dated folder.

@@ -51,6 +51,8 @@ impl Mark {
     pub const CARRIED: u8 = 8;
     /// Dead, but left for now, because the policy says so or another table needs it.
     pub const DEFERRED: u8 = 16;
+    /// It has been counted with the size that the metadata gives it.
+    pub const COUNTED: u8 = 32;
 
     pub fn dead(reason: Reason, flags: u8) -> Self {
         Self { flags, reason: reason as u8 }
@@ -62,6 +64,11 @@ impl Mark {
 
     pub fn set(&mut self, flags: u8) {
         self.flags |= flags;
+    }
+
+    /// Notes that the listing has shown the file, and answers with the mark as it was.
+    pub fn see(&mut self) -> Self {
+        std::mem::replace(self, Self { flags: self.flags | Self::SEEN, ..*self })
     }
 
     pub fn reason(self) -> Reason {

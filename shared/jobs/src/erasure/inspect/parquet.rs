@@ -8,6 +8,7 @@ use lakesweep_core::{Error, Location, Result, Storage};
 use lakesweep_people::{Finder, Finding, Lookout, json};
 use lakesweep_rows::{Batches, Cell, ParquetFile, ParquetReader, Text, may_have_spare_entries};
 use parquet::arrow::ProjectionMask;
+use parquet::file::metadata::RowGroupMetaData;
 use serde::Deserialize;
 
 use super::dictionaries;
@@ -70,9 +71,18 @@ pub async fn inspect(lookout: &Lookout, storage: Arc<dyn Storage>, at: &Location
     if may_have_spare_entries(footer.file_metadata()) {
         dictionaries::inspect((lookout, &telling.finder), (&*storage, at), (&footer, &fields), &mut finding).await?;
     }
+    let end_of = |end: &mut u64, group: &RowGroupMetaData| {
+        *end = end.saturating_add(group.num_rows().unsigned_abs());
+        Some(*end)
+    };
+    let (ends, mut first) = (Vec::from_iter(footer.row_groups().iter().scan(0, end_of)), 0);
     while let Some((columns, rows)) = telling.next().await? {
-        telling.finder.rows(&columns, rows, |_, hit| finding.add_row(hit))?;
+        telling.finder.rows(&columns, rows, |row, hit| {
+            finding.add_row(hit);
+            finding.row_groups.get_or_insert_default().add(ends.partition_point(|end| *end <= first + row as u64));
+        })?;
         telling.finder.leftovers(&columns, |hit| finding.add(hit));
+        first += rows as u64;
     }
     Ok(finding)
 }

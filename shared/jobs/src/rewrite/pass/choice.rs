@@ -103,6 +103,10 @@ impl Rewrite<'_> {
         if self.goal.aged_rows && self.look(suspects.iter(), deadline).await? == Step::Continue {
             return Ok(Step::Continue);
         }
+        for input in suspects.iter().filter(|input| !self.goal.doomed.is_empty() && input.masks.is_empty()) {
+            let known = Location::parse(&input.uri).and_then(|at| *self.goal.doomed.get(&at)?);
+            self.progress.probed.extend(known.map(|probe| (id(&input.uri), (masks_id(input), probe))));
+        }
         let mut due: VecDeque<_> =
             suspects.iter().filter(|input| self.found(input).is_none() && !self.is_offline(input)).collect();
         if due.is_empty() {
@@ -179,7 +183,8 @@ impl Rewrite<'_> {
             self.progress.left_too_young = inputs.extract_if(.., |input| is_too_young(input)).count() as u64;
         }
         let doomed = &self.goal.doomed;
-        let is_doomed = |uri: &str| !doomed.is_empty() && Location::parse(uri).is_some_and(|at| doomed.contains(&at));
+        let is_doomed =
+            |uri: &str| !doomed.is_empty() && Location::parse(uri).is_some_and(|at| doomed.contains_key(&at));
         let mut doomed_masks = MaskSearch::new(|mask: &Arc<Mask>| mask.uri().is_some_and(is_doomed));
         loop {
             let candidate = |input: &&Arc<Input>| {

@@ -1,6 +1,6 @@
 //! What a rewrite is for, and what follows from that for each of its jobs.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use lakesweep_core::policy::Compact;
@@ -8,7 +8,7 @@ use lakesweep_core::{Location, Question, Result, Table};
 use lakesweep_engine::Context;
 use lakesweep_engine::state::digest;
 use lakesweep_engine::table::{Purpose, Rewritable};
-use lakesweep_rows::{Budget, Filter, Input, Job, Layout, Shape, Spool};
+use lakesweep_rows::{Budget, Filter, Input, Job, Layout, Probe, Shape, Spool};
 
 use crate::rewrite::groups::Group;
 
@@ -26,7 +26,8 @@ pub struct Goal {
     /// Differs if other rows are to go.
     pub wanted: Option<String>,
     /// Data and delete files that must not outlive the erasure, whether or not a reader sees anybody in them.
-    pub doomed: HashSet<Location>,
+    /// Each has what a probe would find in it, if the scan has shown that already.
+    pub doomed: HashMap<Location, Option<Probe>>,
     /// Where in `state` the erasure's ledger is.
     pub ledger_key: Option<String>,
     /// Whether `keep_at_least` binds the erasure, and what tells that a file is past it, if anything can.
