@@ -11,8 +11,8 @@ use crate::{Error, Result};
 type Job = Box<dyn FnOnce() + Send>;
 
 static DECODERS: LazyLock<Pool> = LazyLock::new(|| Pool::new(cores()));
-/// More than the cores, because freeing a file's blocks may wait for the disk.
-static DELETERS: LazyLock<Pool> = LazyLock::new(|| Pool::new(3 * cores()));
+/// More than the cores, for work that often waits for storage.
+static WAITERS: LazyLock<Pool> = LazyLock::new(|| Pool::new(3 * cores()));
 
 /// Threads that take their next job themselves. Waking one for each job would leave the cores idle between small ones.
 struct Pool(mpsc::Sender<Job>);
@@ -66,16 +66,28 @@ pub async fn decode<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send +
 
 /// Runs local deletions on threads of their own, so that the journal's reads and writes never queue behind them.
 pub async fn unlink<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    if is_single_threaded() { Ok(work()) } else { DELETERS.run(work).await }
+    if is_single_threaded() { Ok(work()) } else { WAITERS.run(work).await }
 }
 
-/// [`decode`] for work that reads and writes as it goes. It must not call [`decode`] itself.
-pub async fn compute<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+async fn compute_on<T: Send + 'static>(
+    pool: &LazyLock<Pool>,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
     if is_single_threaded() {
         return work.await;
     }
     let runtime = Handle::current();
-    decode(move || runtime.block_on(work)).await
+    pool.run(move || runtime.block_on(work)).await?
+}
+
+/// [`decode`] for work that reads and writes as it goes. It must not call [`decode`] itself.
+pub async fn compute<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    compute_on(&DECODERS, work).await
+}
+
+/// [`compute`] for small files, where one piece of work can use a core while another waits for its requests.
+pub async fn compute_small<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    compute_on(&WAITERS, work).await
 }
 
 #[cfg(test)]

@@ -72,11 +72,12 @@ impl Budget {
         Self { workers: workers as usize, sort_bytes: sort_share(room).max(spare), ..self }
     }
 
-    /// Fewer work at once on a very wide table.
-    pub fn workers_for(self, shape: &Shape) -> usize {
+    /// Fewer work at once on a very wide table. Jobs on small files spend much of their time on requests, so two of
+    /// them share a core.
+    pub fn workers_for(self, shape: &Shape, are_small: bool) -> usize {
         let columns = Schema::new(shape.fields.clone()).flattened_fields().len() as u64;
         let fitting =
             memory_mb().map_or(u64::MAX, |mb| mb.saturating_mul(MB) / (JOB_OVERHEAD + columns * COLUMN_BYTES));
-        fitting.clamp(1, self.workers as u64) as usize
+        fitting.clamp(1, self.workers as u64 * if are_small { 2 } else { 1 }) as usize
     }
 }

@@ -11,9 +11,9 @@ use roaring::RoaringTreemap;
 use tokio::task::JoinHandle;
 
 use crate::calendar::Calendar;
-use crate::intact::StoredColumns;
 use crate::many_keys::hidden_rows;
 use crate::masks::{Loaded, Sieve};
+use crate::paged::StoredColumns;
 use crate::rows::{Reading, Rows};
 use crate::{Filter, Input, failed};
 
@@ -36,8 +36,9 @@ pub struct Batch {
     pub share_of_file: f64,
     /// Set if it has dates or times so early that the calendar makes a difference.
     pub calendar: Option<Calendar>,
-    /// Set in the first batch of a row group that has columns as pages. Those hold nothing in any of its batches.
-    pub stored: Option<StoredColumns>,
+    /// The columns of its row group that come as pages. They hold nothing here.
+    pub stored: Option<Arc<StoredColumns>>,
+    pub ends_row_group: bool,
 }
 
 pub fn select(columns: &[ArrayRef], rows: BooleanBuffer) -> Result<Vec<ArrayRef>> {
@@ -84,16 +85,18 @@ impl Feed {
                 if let Some(columns) = file.next().await? {
                     let rows = columns.first().map_or(0, |column| column.len());
                     let first = file.read - rows as u64;
-                    let filter = self.filter.as_ref().filter(|_| !file.is_intact);
+                    let is_intact = file.stored.as_ref().is_some_and(|stored| !stored.loses_rows);
+                    let filter = self.filter.as_ref().filter(|_| !is_intact);
                     let matching = filter.map(|filter| filter.matches(&columns, rows)).transpose()?;
-                    let visible = if file.is_intact {
+                    let visible = if is_intact {
                         BooleanBuffer::new_set(rows)
                     } else {
                         sieve.visible(&self.loaded, &columns, first, rows)?
                     };
                     return Ok(Some(Batch {
                         visible,
-                        stored: file.stored.take(),
+                        stored: file.stored.clone(),
+                        ends_row_group: file.is_at_end_of_row_group(),
                         matching: matching.unwrap_or_else(|| BooleanBuffer::new_unset(rows)),
                         from: Place { input: self.done, row: first },
                         row_group: file.row_group,

@@ -34,16 +34,19 @@ pub struct Input {
     pub modified_ms: i64,
     /// The row groups that a job copies, and so does not read. They are in order.
     pub copied: Vec<usize>,
-    /// Set if a job takes the pages of the row groups that lose no row.
-    pub intact: Option<Intact>,
+    /// Set if a job takes columns as pages where it can.
+    pub paging: Option<Paging>,
     /// What keeps us from rewriting it faithfully.
     pub flaw: Option<&'static str>,
 }
 
-/// The row groups that are not `touched`, and are stored in no more than `most_bytes`.
-#[derive(Clone, Copy, Debug)]
-pub struct Intact {
+#[derive(Clone, Debug)]
+pub struct Paging {
+    /// The row groups that may lose rows.
     pub touched: Touched,
+    /// The columns that must be decoded in those.
+    pub decoded: Vec<usize>,
+    /// A larger row group is decoded whole.
     pub most_bytes: u64,
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_array::{BinaryArray, UInt64Array};
-use arrow_buffer::BooleanBuffer;
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use arrow_schema::{DataType, Field, FieldRef};
 use lakesweep_core::storage::Protection;
 use lakesweep_core::{Result, Storage};
@@ -16,7 +16,7 @@ use crate::budget::MB;
 use crate::calendar::Calendar;
 use crate::curve::{Curve, Sample};
 use crate::feed::{Batch, Feed, Place, select};
-use crate::files::Intact;
+use crate::files::Paging;
 use crate::masks::columns_for;
 use crate::order::{Order, sort_keys};
 use crate::rows::Reading;
@@ -28,7 +28,7 @@ use crate::verbatim::{self, Stored, Touched};
 use crate::{Filter, Input, Layout, Masks, Replacement, Shape, failed};
 
 /// A sort merges its batches, and fewer take less time.
-const SORTED_BATCH_ROWS: u64 = 1 << 16;
+const SORTED_BATCH_ROWS: u64 = 1 << 15;
 
 /// What a filter finds in a file.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -158,12 +158,18 @@ impl Job {
         }
         let schema = parquet_schema(&shape.fields[..shape.written_columns()].into()).map_err(failed)?;
         let sizes = verbatim::sizes(&shape.encoding, self.target, self.merges);
+        // A change feed takes every column of the rows that go.
+        let judged = match &self.folders.1 {
+            Some(_) => (0..shape.data_columns).collect(),
+            None => Vec::from_iter(self.filter.iter().flat_map(|filter| filter.columns())),
+        };
+        // A row group is added whole, and must not make its file much too large.
+        let most_bytes = (self.target / 4).min(shape.encoding.row_group_bytes() as u64 / 2);
         for (index, (input, touched)) in inputs.iter_mut().zip(&self.touched).enumerate() {
-            let Some(touched) = touched else { continue };
-            // A row group is added whole, and must not make its file much too large.
-            let most_bytes = (self.target / 4).min(shape.encoding.row_group_bytes() as u64 / 2);
-            Arc::make_mut(input).intact = Some(Intact { touched: *touched, most_bytes });
-            for group in verbatim::find(&self.reading, input, *touched, (&schema, &sizes)).await? {
+            let (touched, decoded) =
+                (touched.unwrap_or(Touched::ALL), [&judged[..], &columns_for(shape, input)?].concat());
+            Arc::make_mut(input).paging = Some(Paging { touched, decoded, most_bytes });
+            for group in verbatim::find(&self.reading, input, touched, (&schema, &sizes)).await? {
                 Arc::make_mut(input).copied.push(group.position);
                 copies.push_back((Place { input: index, row: group.rows.start }, group));
             }
@@ -193,6 +199,7 @@ impl Job {
         let mut sorters = Sorters { room: self.sort_bytes.min(16 * self.target) as usize, rows, all: Vec::new() };
 
         let (mut feed, mut kept_rows, mut deleted_rows) = (self.feed(inputs), 0, 0);
+        let mut staying_in_pages = BooleanBufferBuilder::new(0);
         loop {
             let batch = feed.next().await?;
             let comes_first = |(place, _): &mut (Place, _)| batch.as_ref().is_none_or(|batch| *place < batch.from);
@@ -203,7 +210,7 @@ impl Job {
                 outputs.note(std::iter::once(first..first + rows))?;
                 outputs.copy(group.fetch(&self.inputs[place.input].uri).await?, share).await?;
             }
-            let Some(mut batch) = batch else { break };
+            let Some(batch) = batch else { break };
             let (first, share) = (extent.ordinal(batch.from), extent.share(batch.from.input, batch.share_of_file));
             let staying = self.staying(&batch);
             let going = &batch.visible & &!&staying;
@@ -221,8 +228,13 @@ impl Job {
                 _ => {
                     let sink = outputs.for_calendar(&batch.calendar);
                     sink.note(staying.set_slices().map(|(start, end)| first + start as u64..first + end as u64))?;
-                    batch.stored.take().map(|stored| sink.write_stored(&stored)).transpose()?;
                     sink.write(columns, share).await?;
+                    if let Some(stored) = &batch.stored {
+                        staying_in_pages.append_buffer(&staying);
+                        if batch.ends_row_group {
+                            sink.write_stored(stored, &staying_in_pages.finish(), share).await?;
+                        }
+                    }
                     continue;
                 }
             };

@@ -11,7 +11,7 @@ mod encoding;
 mod feed;
 mod files;
 mod filter;
-mod intact;
+
 mod job;
 mod many_keys;
 mod mask_set;
@@ -19,6 +19,7 @@ mod masks;
 mod metrics;
 mod naming;
 mod order;
+mod paged;
 mod pages;
 mod parquet_batches;
 mod parquet_file;

@@ -15,8 +15,8 @@ use parquet::basic::Type;
 
 use crate::calendar::{Calendar, has_early_time};
 use crate::conform::{absent, conform, from_partition};
-use crate::intact::{self, StoredColumns};
 use crate::naming::{Found, find_columns};
+use crate::paged::{self, StoredColumns};
 use crate::parquet_batches::{BATCH_ROWS, Batches, ParquetReader};
 use crate::parquet_file::{ParquetFile, Text};
 use crate::shape::carried;
@@ -46,9 +46,8 @@ pub struct Rows {
     /// Those of the row group that is being read, and which of the file's columns they have.
     batches: Option<Batches>,
     decoded: Vec<usize>,
-    /// Whether that row group is known to lose no row, and has columns as pages.
-    pub is_intact: bool,
-    pub stored: Option<StoredColumns>,
+    /// Its other columns.
+    pub stored: Option<Arc<StoredColumns>>,
     /// The shape's fields, with text as bytes.
     fields: Fields,
     /// For each of the file's columns.
@@ -137,7 +136,6 @@ impl Reading {
             roots,
             batches: None,
             decoded: Vec::new(),
-            is_intact: false,
             stored: None,
             fields,
             calendars,
@@ -152,11 +150,12 @@ impl Reading {
 
 impl Rows {
     async fn begin_row_group(&mut self, position: usize) -> Result<Batches> {
-        let stored = intact::fetch(&self.file, position, &self.input, &self.reading.shape, &self.roots).await?;
+        self.stored = None;
+        let stored = paged::fetch(&self.file, position, &self.input, &self.reading.shape, &self.roots).await?;
         let as_pages: BTreeSet<_> = stored.iter().flat_map(StoredColumns::positions).collect();
         let decoded = self.roots.iter().enumerate().filter(|(column, _)| !as_pages.contains(column));
         self.decoded = Vec::from_iter(decoded.filter_map(|(_, root)| *root).collect::<BTreeSet<_>>());
-        (self.is_intact, self.stored) = (stored.is_some(), stored);
+        self.stored = stored.map(Arc::new);
         let mut file = self.file.clone();
         file.columns = ProjectionMask::roots(file.parquet_schema(), self.decoded.iter().copied());
         file.row_groups = vec![position];
@@ -182,6 +181,11 @@ impl Rows {
         Ok(None)
     }
 
+    /// Whether the last batch was the last of its row group.
+    pub fn is_at_end_of_row_group(&self) -> bool {
+        self.due.front().is_none_or(|(_, rows)| rows.is_empty())
+    }
+
     /// One array for each of the shape's fields. Those that are not needed, or come as pages, hold nothing.
     pub async fn next(&mut self) -> Result<Option<Vec<ArrayRef>>> {
         let Some(batch) = self.next_batch().await? else { return Ok(None) };
@@ -196,7 +200,7 @@ impl Rows {
                 format!("a file with dates before 1582 and times before 1900 in two calendars ({})", self.input.uri);
             return Err(Refusal::NotRewritable(what).into());
         }
-        if self.is_intact && self.early_dates.is_some() {
+        if self.stored.is_some() && self.early_dates.is_some() {
             return Err(Error::unreadable(&self.input.uri, "it has dates that lie before the bounds in its footer"));
         }
         let columns =

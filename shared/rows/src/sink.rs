@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
+use arrow_buffer::BooleanBuffer;
 use arrow_schema::Fields;
 use lakesweep_core::progress::{self, Work};
 use lakesweep_core::storage::{NewFile, Protection};
@@ -14,8 +15,8 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use crate::budget::{encoder_bytes, is_wide};
 use crate::calendar::{Calendar, is_early};
 use crate::encoding::PAGE_BYTES;
-use crate::intact::StoredColumns;
 use crate::metrics::{leaves, row_group_offsets};
+use crate::paged::StoredColumns;
 use crate::pages::{LARGEST_DICTIONARY, Limits};
 use crate::stored_schema::parquet_schema;
 use crate::trail::{Spool, Trail};
@@ -136,9 +137,12 @@ impl Sink {
         if writer.awaits_rows() { Ok(()) } else { self.store(share, 0).await }
     }
 
-    /// The other columns of these rows must be written next.
-    pub fn write_stored(&mut self, stored: &StoredColumns) -> Result<()> {
-        self.opened()?.writer.encode_stored(stored)
+    /// Follows the other columns of a row group's `staying` rows.
+    pub async fn write_stored(&mut self, stored: &StoredColumns, staying: &BooleanBuffer, share: f64) -> Result<()> {
+        if staying.count_set_bits() > 0 {
+            self.opened()?.writer.encode_stored(stored, staying)?;
+        }
+        self.store(share, 0).await
     }
 
     pub async fn copy(&mut self, group: Fetched, share: f64) -> Result<()> {

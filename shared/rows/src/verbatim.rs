@@ -29,10 +29,12 @@ const LARGE_ROW_GROUP: u64 = 16 << 20;
 const BATCH_ROWS: usize = 8192;
 
 /// The row groups of a file in which a probe has found a row that goes, by their position modulo 64.
-#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Touched(u64);
 
 impl Touched {
+    pub const ALL: Self = Self(u64::MAX);
+
     pub fn add(&mut self, row_group: usize) {
         self.0 |= 1 << (row_group % 64);
     }
@@ -93,8 +95,8 @@ pub async fn find(
     (schema, sizes): (&SchemaDescriptor, &Range<u64>),
 ) -> Result<Vec<Stored>> {
     let Reading { shape, storage, .. } = reading;
-    if input.size < sizes.start || input.flaw.is_some() || shape.has_lineage || !shape.encoding.bloom_filters.is_empty()
-    {
+    let needs_encoding = shape.has_lineage || !shape.encoding.bloom_filters.is_empty() || touched == Touched::ALL;
+    if needs_encoding || input.size < sizes.start || input.flaw.is_some() {
         return Ok(Vec::new());
     }
     let source =

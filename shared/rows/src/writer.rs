@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
-use arrow_schema::{FieldRef, Schema, SchemaRef};
+use arrow_buffer::BooleanBuffer;
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 use lakesweep_core::Result;
 use lakesweep_core::storage::NewFile;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
@@ -16,8 +17,8 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 
-use crate::intact::StoredColumns;
 use crate::metrics::{Floats, count_floats};
+use crate::paged::StoredColumns;
 use crate::pages::{self, Encode, Limits, Zstd};
 use crate::shape::carried;
 use crate::sink::Destination;
@@ -51,8 +52,8 @@ struct Column {
     /// Whichever of the two encodes it, once the row group has any of its values.
     ours: Option<Box<dyn Encode>>,
     library: Vec<ArrowColumnWriter>,
-    /// How many rows it has been given as pages, ahead of the other columns.
-    ahead: usize,
+    /// How many of the rows that the other columns have it is still to be given as pages.
+    behind: usize,
 }
 
 pub struct Writer {
@@ -77,7 +78,7 @@ impl Writer {
             leaves = leaves.end..leaves.end + own.count();
             let is_ours = pages::physical_type(&field, &to.encoding).is_some();
             let (ours, library, counted_at) = (None, Vec::new(), counted);
-            columns.push(Column { field, leaves: leaves.clone(), counted_at, is_ours, ours, library, ahead: 0 });
+            columns.push(Column { field, leaves: leaves.clone(), counted_at, is_ours, ours, library, behind: 0 });
             counted += leaves.clone().filter(|leaf| stored.column(*leaf).max_rep_level() == 0).count();
         }
         let level = if let Compression::ZSTD(level) = to.encoding.codec { level.compression_level() } else { 0 };
@@ -117,31 +118,30 @@ impl Writer {
         }
     }
 
-    pub fn encode_stored(&mut self, stored: &StoredColumns) -> Result<()> {
-        self.begin_our_columns();
+    pub fn encode_stored(&mut self, stored: &StoredColumns, staying: &BooleanBuffer) -> Result<()> {
         for (position, chunk) in &stored.chunks {
             let column = &mut self.columns[*position];
-            let encoder = column.ours.as_mut().ok_or_else(|| failed("pages were read for the wrong column"))?;
-            encoder.add_stored(chunk, &mut self.zstd, &mut self.floats[column.counted_at])?;
-            column.ahead += stored.rows;
+            let is_due = std::mem::take(&mut column.behind) == staying.count_set_bits();
+            let encoder = column.ours.as_mut().filter(|_| is_due).ok_or_else(|| failed("columns are out of step"))?;
+            encoder.add_stored(chunk, staying, &mut self.zstd, &mut self.floats[column.counted_at])?;
         }
         Ok(())
     }
 
     /// Whether some columns have rows that the others still lack.
     pub fn awaits_rows(&self) -> bool {
-        self.columns.iter().any(|column| column.ahead > 0)
+        self.columns.iter().any(|column| column.behind > 0)
     }
 
+    /// An array that holds nothing stands for a column whose pages follow.
     pub fn encode(&mut self, arrays: &[ArrayRef]) -> Result<()> {
         self.begin_our_columns();
         if !std::mem::replace(&mut self.has_row_group, true) && self.columns.iter().any(|column| !column.is_ours) {
             self.begin_library_columns(arrays).map_err(failed)?;
         }
         for (column, array) in self.columns.iter_mut().zip(arrays) {
-            if column.ahead > 0 {
-                column.ahead =
-                    column.ahead.checked_sub(array.len()).ok_or_else(|| failed("columns are out of step"))?;
+            if column.is_ours && *array.data_type() == DataType::Null {
+                column.behind += array.len();
                 continue;
             }
             let field = &column.field;
@@ -182,6 +182,9 @@ impl Writer {
     }
 
     pub fn end_row_group(&mut self) -> Result<()> {
+        if self.awaits_rows() {
+            return Err(failed("columns are out of step"));
+        }
         if !std::mem::take(&mut self.has_row_group) {
             return Ok(());
         }

@@ -9,6 +9,7 @@ use lakesweep_rows::{Input, Layout, LayoutOrigin, Touched};
 /// A group is one core's work, and must fit in the time that a function keeps in hand.
 const GROUP_BYTES: u64 = 512 << 20;
 const GROUP_FILES: usize = 1000;
+const SMALL_GROUP_BYTES: u64 = 8 << 20;
 /// Deletes are worth folding into a file when they hide this share of its rows, or lie in this many files.
 const DELETED_SHARE: f64 = 0.2;
 pub const MANY_DELETE_FILES: usize = 10;
@@ -46,6 +47,11 @@ impl Group {
 
     pub fn bytes(&self) -> u64 {
         self.inputs.iter().map(|input| input.size).sum()
+    }
+
+    /// Whether its job takes little memory: it holds neither deletes nor a sort.
+    pub fn is_small(&self) -> bool {
+        !self.merges && self.bytes() <= SMALL_GROUP_BYTES && self.inputs.iter().all(|input| input.masks.is_empty())
     }
 }
 

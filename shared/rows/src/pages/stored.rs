@@ -11,7 +11,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::frame::Zstd;
 use super::hybrid;
-use super::values::Entries;
+use super::values::{Choices, Entries};
 
 /// A page as it is compressed.
 pub(super) struct Packed {

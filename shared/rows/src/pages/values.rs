@@ -1,5 +1,7 @@
 //! Values in Parquet's plain encoding. `WIDTH` is the bytes of a number, or [`TEXT`].
 
+use arrow_array::{Array, BinaryArray};
+
 use crate::Scalar;
 use crate::metrics::Bounds;
 
@@ -60,39 +62,88 @@ pub fn float(value: &[u8]) -> f64 {
     value.try_into().map_or_else(single, f64::from_le_bytes)
 }
 
-/// The values of a page, by their position.
+/// Values by their position, of which each row picks one.
+pub trait Choices<'a> {
+    fn len(&self) -> usize;
+
+    fn get(&self, pick: u32) -> &'a [u8];
+
+    /// Appends the first of `picks`, until `plain` has `enough` bytes. Answers with how many those were.
+    fn append(&self, picks: &[u32], plain: &mut Vec<u8>, enough: usize) -> usize;
+}
+
+impl<'a> Choices<'a> for &'a BinaryArray {
+    fn len(&self) -> usize {
+        Array::len(self)
+    }
+
+    #[inline(always)]
+    fn get(&self, pick: u32) -> &'a [u8] {
+        let ends = self.value_offsets();
+        &self.value_data()[ends[pick as usize] as usize..ends[pick as usize + 1] as usize]
+    }
+
+    fn append(&self, picks: &[u32], plain: &mut Vec<u8>, enough: usize) -> usize {
+        let last = picks.iter().position(|pick| {
+            append::<TEXT>(self.get(*pick), plain);
+            plain.len() >= enough
+        });
+        last.map_or(picks.len(), |last| last + 1)
+    }
+}
+
+/// The values of a page.
 pub struct Entries<'a, const WIDTH: usize> {
     pub plain: &'a [u8],
-    /// Where each text starts and ends.
-    spans: Vec<(u32, u32)>,
+    /// Where each text's length starts, and where the last text ends.
+    starts: Vec<u32>,
 }
 
 impl<'a, const WIDTH: usize> Entries<'a, WIDTH> {
     /// `None` unless `plain` starts with `count` values.
     pub fn of(plain: &'a [u8], count: usize) -> Option<Self> {
         if WIDTH != TEXT {
-            return Some(Self { plain: plain.get(..count * WIDTH)?, spans: Vec::new() });
+            return Some(Self { plain: plain.get(..count * WIDTH)?, starts: Vec::new() });
         }
-        let (mut spans, mut end) = (Vec::with_capacity(count.min(plain.len())), 0);
+        let (mut starts, mut end) = (Vec::with_capacity(count.min(plain.len()) + 1), 0);
+        starts.push(0);
         for value in split::<WIDTH>(plain).take(count) {
-            let start = end + 4;
-            end = start + value.len() as u32;
-            spans.push((start, end));
+            end += 4 + value.len();
+            starts.push(end as u32);
         }
-        (spans.len() == count).then(|| Self { plain: &plain[..end as usize], spans })
-    }
-
-    pub fn len(&self) -> usize {
-        self.plain.len().checked_div(WIDTH).unwrap_or(self.spans.len())
+        (starts.len() == count + 1).then(|| Self { plain: &plain[..end], starts })
     }
 
     #[inline(always)]
-    pub fn get(&self, index: u32) -> &'a [u8] {
+    fn start(&self, index: u32) -> usize {
+        if WIDTH == TEXT { self.starts[index as usize] as usize } else { index as usize * WIDTH }
+    }
+}
+
+impl<'a, const WIDTH: usize> Choices<'a> for Entries<'a, WIDTH> {
+    fn len(&self) -> usize {
+        self.plain.len().checked_div(WIDTH).unwrap_or_else(|| self.starts.len() - 1)
+    }
+
+    #[inline(always)]
+    fn get(&self, pick: u32) -> &'a [u8] {
         if WIDTH == TEXT {
-            let (start, end) = self.spans[index as usize];
-            &self.plain[start as usize..end as usize]
+            &self.plain[self.start(pick) + 4..self.start(pick + 1)]
         } else {
-            &self.plain[index as usize * WIDTH..][..WIDTH]
+            &self.plain[self.start(pick)..][..WIDTH]
         }
+    }
+
+    /// Values that hardly repeat are picked in the order in which they lie, and are copied a stretch at a time.
+    fn append(&self, picks: &[u32], plain: &mut Vec<u8>, enough: usize) -> usize {
+        let mut taken = 0;
+        while let Some(first) = picks.get(taken).filter(|_| plain.len() < enough) {
+            let (start, room) = (self.start(*first), enough - plain.len());
+            let follows = |(pick, next): &(&u32, u32)| **pick == *next && self.start(*next) - start < room;
+            let count = picks[taken..].iter().zip(*first..).take_while(follows).count();
+            plain.extend_from_slice(&self.plain[start..self.start(first + count as u32)]);
+            taken += count;
+        }
+        taken
     }
 }

@@ -12,12 +12,12 @@ mod tidy;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use indexmap::IndexSet;
 use lakesweep_core::report::Stock;
 use lakesweep_core::room::FileList;
 use lakesweep_core::storage::Protection;
-use lakesweep_core::workers::compute;
+use lakesweep_core::workers::{compute, compute_small, cores};
 use lakesweep_core::{Dated, Deadline, Error, Refusal, Result, Step, Table, TableReport};
 use lakesweep_engine::sweep::drops;
 use lakesweep_engine::sweep::guard::{self, Proposal};
@@ -25,7 +25,7 @@ use lakesweep_engine::sweep::review::Act;
 use lakesweep_engine::table::{Purpose, Rewritable};
 use lakesweep_engine::tasks::Setbacks;
 use lakesweep_engine::{Approved, Context};
-use lakesweep_rows::{Budget, Input, Job, Probe, Replacement};
+use lakesweep_rows::{Budget, Input, Job, Probe, Replacement, Shape};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -254,7 +254,7 @@ impl Rewrite<'_> {
         let mut groups = VecDeque::from(groups);
         loop {
             let jobs = tools.jobs(ctx, table, layout.clone(), budget);
-            let (done, error) = wave(&mut groups, budget.workers_for(&tools.shape), deadline, jobs).await;
+            let (done, error) = wave(&mut groups, (budget, &tools.shape), deadline, jobs).await;
             if !done.is_empty() && !self.commit(table, &approved, &done).await? {
                 return Ok(Step::Continue);
             }
@@ -274,12 +274,13 @@ impl Rewrite<'_> {
 /// Runs as many groups as one commit takes. After an error no more are begun, and those under way are finished.
 async fn wave(
     groups: &mut VecDeque<Group>,
-    workers: usize,
+    (budget, shape): (Budget, &Shape),
     deadline: Deadline,
     job: impl Fn(Group) -> Job,
 ) -> (Vec<Replacement>, Option<Error>) {
     let (mut running, mut done, mut error) = (stream::FuturesUnordered::new(), Vec::new(), None);
     let (mut files, mut bytes) = (0, 0);
+    let workers = budget.workers_for(shape, groups.iter().all(Group::is_small));
     loop {
         while running.len() < workers
             && error.is_none()
@@ -288,7 +289,12 @@ async fn wave(
         {
             files += group.inputs.len();
             bytes += group.bytes();
-            running.push(compute(job(group).run()));
+            let work = job(group).run();
+            running.push(if workers > cores() {
+                compute_small(work).left_future()
+            } else {
+                compute(work).right_future()
+            });
         }
         match running.next().await {
             Some(Ok(replacement)) => done.push(replacement),

@@ -70,13 +70,8 @@ pub async fn run_task(ctx: &Context, task: &Task, goal: &Goal, deadline: Deadlin
         (Budget::new(Some(target), layout.is_some()), VecDeque::from(groups), vec![]);
     while let Some(approved) = guard::review(ctx, &Proposal::new(&task.table, table.root()))? {
         approved.confirm(ctx).await?;
-        let (done, error) = wave(
-            &mut groups,
-            budget.workers_for(&tools.shape),
-            deadline,
-            tools.jobs(ctx, table, layout.clone(), budget),
-        )
-        .await;
+        let (done, error) =
+            wave(&mut groups, (budget, &tools.shape), deadline, tools.jobs(ctx, table, layout.clone(), budget)).await;
         for done in &done {
             written.push(Written::of(ctx, done).await?);
         }

@@ -1,11 +1,10 @@
-//! Row groups that lose no row and are too small to copy. Their simple columns go to the writer as pages.
+//! Row groups that cannot be copied. Their simple columns go to the writer as pages, unless they decide which rows stay.
 
 use arrow_schema::DataType;
 use futures::future::try_join_all;
 use lakesweep_core::{Error, Result};
 
 use crate::calendar::may_be_early;
-use crate::files::Intact;
 use crate::pages::{StoredChunk, physical_type};
 use crate::parquet_batches::{ParquetReader, largest_fetch};
 use crate::shape::carried;
@@ -16,7 +15,7 @@ use crate::{Input, Shape};
 const MOST_ROWS: i64 = 2 << 20;
 
 pub struct StoredColumns {
-    pub(crate) rows: usize,
+    pub(crate) loses_rows: bool,
     /// Each with its position in the shape.
     pub(crate) chunks: Vec<(usize, StoredChunk)>,
 }
@@ -44,12 +43,11 @@ pub async fn fetch(
     roots: &[Option<usize>],
 ) -> Result<Option<StoredColumns>> {
     let (group, schema) = (reader.metadata().row_group(position), reader.parquet_schema());
-    let fits = |Intact { touched, most_bytes }| {
-        let most_bytes = largest_fetch().min(most_bytes);
-        !touched.has(position) && place(group, input.size).is_some_and(|place| place.end - place.start <= most_bytes)
-    };
+    let Some(paging) = &input.paging else { return Ok(None) };
+    let most_bytes = largest_fetch().min(paging.most_bytes);
+    let fits = place(group, input.size).is_some_and(|place| place.end - place.start <= most_bytes);
     // Early dates may have to go to a file of their own, which is known only once they are decoded.
-    if !input.intact.is_some_and(fits) || group.num_rows() > MOST_ROWS || group.columns().iter().any(may_be_early) {
+    if !fits || group.num_rows() > MOST_ROWS || group.columns().iter().any(may_be_early) {
         return Ok(None);
     }
     let mut leaves = vec![None; reader.schema().fields().len()];
@@ -64,12 +62,14 @@ pub async fn fetch(
         (is_alike && is_small && StoredChunk::may_be_read(chunk)).then_some((column, chunk))
     };
     let rows = group.num_rows().unsigned_abs() as usize;
-    let candidates: Vec<_> = (0..shape.data_columns).filter_map(candidate).collect();
+    let loses_rows = paging.touched.has(position);
+    let is_free = |column: &usize| !loses_rows || !paging.decoded.contains(column);
+    let candidates: Vec<_> = (0..shape.data_columns).filter(is_free).filter_map(candidate).collect();
     let places = candidates.iter().map(|(_, chunk)| place_of_chunk(chunk, input.size).unwrap_or_default());
     let fetched = try_join_all(places.map(|place| reader.file.fetch(place))).await;
     let fetched = candidates.into_iter().zip(fetched.map_err(|error| Error::of_parquet(&input.uri, error))?);
     let chunks: Vec<_> = fetched
         .filter_map(|((column, chunk), bytes)| Some((column, StoredChunk::of(&input.uri, chunk, bytes, rows)?)))
         .collect();
-    Ok((!chunks.is_empty()).then_some(StoredColumns { rows, chunks }))
+    Ok((!chunks.is_empty()).then_some(StoredColumns { loses_rows, chunks }))
 }

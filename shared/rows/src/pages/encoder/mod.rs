@@ -1,7 +1,10 @@
 //! Turns one column's values into pages, with a dictionary for as long as that pays.
 
+mod from_pages;
+
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
+use arrow_buffer::BooleanBuffer;
 use bytes::Bytes;
 use lakesweep_core::Result;
 use parquet::basic::{Compression, Encoding, Type};
@@ -11,17 +14,15 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::chunk::{Chunk, Contents};
 use super::dictionary::{BLOCK, Dictionary, NO_INDEX};
-use super::frame::{Zstd, with_prefix};
-use super::stored::{Indexed, PlainPage, StoredChunk};
-use super::values::{self, Entries, TEXT};
+use super::frame::Zstd;
+use super::stored::StoredChunk;
+use super::values::{self, Choices, Entries, TEXT};
 use super::{hybrid, null_in_required};
 use crate::encoding::PAGE_BYTES;
 use crate::failed;
 use crate::metrics::{Bounds, Floats, wider};
 
 const PAGE_ROWS: usize = 20_000;
-/// A smaller page would compress better together with others.
-const SMALLEST_KEPT: usize = 32 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -34,7 +35,14 @@ pub struct Limits {
 pub trait Encode: Send {
     fn add_array(&mut self, array: &ArrayRef, zstd: &mut Zstd) -> Result<()>;
 
-    fn add_stored(&mut self, stored: &StoredChunk, zstd: &mut Zstd, floats: &mut Floats) -> Result<()>;
+    /// Adds those of its rows that are `staying`.
+    fn add_stored(
+        &mut self,
+        stored: &StoredChunk,
+        staying: &BooleanBuffer,
+        zstd: &mut Zstd,
+        floats: &mut Floats,
+    ) -> Result<()>;
 
     /// What is not compressed yet counts in full.
     fn size(&self) -> usize;
@@ -68,9 +76,8 @@ enum Mode {
 struct Rows<'a> {
     /// The positions of those that have no value.
     nulls: &'a [u32],
-    /// For each of the others, which of so many `choices` it has.
+    /// For each of the others, which of some [`Choices`] it has.
     picks: &'a [u32],
-    choices: usize,
 }
 
 impl Rows<'_> {
@@ -115,17 +122,6 @@ impl<const WIDTH: usize> Encoder<WIDTH> {
         if nulls.is_empty() || self.is_optional() { Ok(()) } else { Err(null_in_required(self.chunk.column.name())) }
     }
 
-    /// Answers with how many fit in the page.
-    fn push_plain<'a>(&mut self, picks: &[u32], value: impl Fn(u32) -> &'a [u8]) -> usize {
-        let mut plain = std::mem::take(&mut self.draft.plain);
-        let last = picks.iter().position(|pick| {
-            values::append::<WIDTH>(value(*pick), &mut plain);
-            plain.len() >= PAGE_BYTES
-        });
-        self.draft.plain = plain;
-        last.map_or(picks.len(), |last| last + 1)
-    }
-
     /// Answers with how many fit in the dictionary. `ours` has the index there of each choice that has one.
     fn push_indices<'a>(&mut self, picks: &[u32], ours: &mut [u32], value: impl Fn(u32) -> &'a [u8]) -> usize {
         let (draft, mut new_here) = (&mut self.draft, Vec::new());
@@ -163,18 +159,18 @@ impl<const WIDTH: usize> Encoder<WIDTH> {
     }
 
     /// A choice that no row picks is left behind.
-    fn add<'a>(&mut self, rows: Rows, zstd: &mut Zstd, value: impl Fn(u32) -> &'a [u8]) -> Result<()> {
+    fn add<'a>(&mut self, rows: Rows, choices: &impl Choices<'a>, zstd: &mut Zstd) -> Result<()> {
         self.check_nulls(rows.nulls)?;
-        let (Rows { mut nulls, mut picks, choices }, mut first) = (rows, 0);
-        let mut ours = vec![NO_INDEX; if self.mode == Mode::Plain { 0 } else { choices }];
+        let (Rows { mut nulls, mut picks }, mut first) = (rows, 0);
+        let mut ours = vec![NO_INDEX; if self.mode == Mode::Plain { 0 } else { choices.len() }];
         while first < rows.len() {
             let end = rows.len().min(first + PAGE_ROWS - self.draft.rows);
             let mut absent = nulls.partition_point(|row| (*row as usize) < end);
             let due = &picks[..end - first - absent];
             let taken = if self.mode == Mode::Plain {
-                self.push_plain(due, &value)
+                choices.append(due, &mut self.draft.plain, PAGE_BYTES)
             } else {
-                self.push_indices(due, &mut ours, &value)
+                self.push_indices(due, &mut ours, |pick| choices.get(pick))
             };
             if taken < due.len() {
                 absent = nulls.iter().zip(first..).take_while(|(row, before)| **row as usize - before < taken).count();
@@ -190,25 +186,24 @@ impl<const WIDTH: usize> Encoder<WIDTH> {
         Ok(())
     }
 
-    fn add_entries(&mut self, nulls: &[u32], picks: &[u32], entries: &Entries<WIDTH>, zstd: &mut Zstd) -> Result<()> {
-        self.add(Rows { nulls, picks, choices: entries.len() }, zstd, |pick| entries.get(pick))
+    /// Whether so many `values` have no more `entries`, of so many `bytes`, than a column whose dictionary just pays.
+    fn would_pay(&self, values: usize, entries: usize, bytes: usize) -> bool {
+        let fitting = self.limits.dictionary_bytes * entries / bytes.max(1);
+        let most = fitting.min(self.limits.rows.max(self.draft.rows).max(values) / 2) as f64;
+        entries as f64 <= most * -(-(values as f64) / most).exp_m1()
     }
 
-    /// Whether the trial has met no more values than it would in a column whose dictionary just pays.
     fn repeats_enough(&self) -> bool {
-        let (entries, values) = (self.dictionary.len(), self.draft.indices.len() as f64);
-        let fitting = self.limits.dictionary_bytes * entries / self.dictionary.plain.len().max(1);
-        let most = fitting.min(self.limits.rows.max(self.draft.rows) / 2) as f64;
-        entries as f64 <= most * -(-values / most).exp_m1()
+        self.would_pay(self.draft.indices.len(), self.dictionary.len(), self.dictionary.plain.len())
     }
 
     fn give_up_trial(&mut self, zstd: &mut Zstd) -> Result<()> {
         let (dictionary, draft) =
             (std::mem::replace(&mut self.dictionary, Dictionary::new(0)), std::mem::take(&mut self.draft));
-        let entries =
-            Entries::of(&dictionary.plain, dictionary.len()).ok_or_else(|| failed("a dictionary is cut short"))?;
+        let entries = Entries::<WIDTH>::of(&dictionary.plain, dictionary.len())
+            .ok_or_else(|| failed("a dictionary is cut short"))?;
         self.mode = Mode::Plain;
-        self.add_entries(&draft.nulls, &draft.indices, &entries, zstd)
+        self.add(Rows { nulls: &draft.nulls, picks: &draft.indices }, &entries, zstd)
     }
 
     fn describe_plain(&self, rows: usize, nulls: usize, plain: &[u8]) -> Contents {
@@ -256,39 +251,6 @@ impl<const WIDTH: usize> Encoder<WIDTH> {
         self.draft = Draft { plain, indices, ..Draft::default() };
         Ok(())
     }
-
-    /// A page with its unpacked size, from a frame that holds `size` bytes of values and nothing else.
-    fn behind_levels(&self, (rows, nulls): (usize, &[u32]), frame: &Bytes, size: usize) -> Option<(Bytes, usize)> {
-        let levels = self.levels(rows, nulls);
-        Some((if levels.is_empty() { frame.clone() } else { with_prefix(&levels, frame)? }, levels.len() + size))
-    }
-
-    /// Adds a page that is compressed already. `plain` are its values, and `size` is all that it unpacks to.
-    fn keep(&mut self, rows: (usize, &[u32]), plain: &[u8], page: (Bytes, usize), zstd: &mut Zstd) -> Result<()> {
-        self.check_nulls(rows.1)?;
-        self.mode = Mode::Plain;
-        self.end_page(zstd)?;
-        self.chunk.add(self.describe_plain(rows.0, rows.1.len(), plain), page.0, page.1).map_err(failed)
-    }
-
-    fn add_indexed(&mut self, indexed: &Indexed<WIDTH>, may_keep: bool, zstd: &mut Zstd) -> Result<()> {
-        let Indexed { packed_entries, entries, is_exact, rows, nulls, indices } = indexed;
-        let wants_plain = self.mode == Mode::Plain || (self.mode == Mode::Trial && self.draft.rows == 0);
-        // If no value repeats, the dictionary is the column, and lacks only the nulls to be a page of it.
-        let is_column = || {
-            indices.len() == entries.len() && indices.iter().zip(0..).fold(true, |all, (own, at)| all & (*own == at))
-        };
-        if may_keep
-            && wants_plain
-            && *is_exact
-            && entries.plain.len() >= SMALLEST_KEPT
-            && is_column()
-            && let Some(page) = self.behind_levels((*rows, nulls), packed_entries, entries.plain.len())
-        {
-            return self.keep((*rows, nulls), entries.plain, page, zstd);
-        }
-        self.add_entries(nulls, indices, entries, zstd)
-    }
 }
 
 impl<const WIDTH: usize> Encode for Encoder<WIDTH> {
@@ -297,42 +259,23 @@ impl<const WIDTH: usize> Encode for Encoder<WIDTH> {
             Some(own) => ((!own.inner()).set_indices_u32().collect(), own.inner().set_indices_u32().collect()),
             None => (Vec::new(), (0..array.len() as u32).collect()),
         };
-        let rows = Rows { nulls: &nulls, picks: &picks, choices: array.len() };
+        let rows = Rows { nulls: &nulls, picks: &picks };
         if WIDTH == TEXT {
-            let (ends, bytes) = (array.as_binary::<i32>().value_offsets(), array.as_binary::<i32>().value_data());
-            return self.add(rows, zstd, |row| &bytes[ends[row as usize] as usize..ends[row as usize + 1] as usize]);
+            return self.add(rows, &array.as_binary::<i32>(), zstd);
         }
         let data = array.to_data();
-        let numbers = Entries::of(&data.buffers()[0][data.offset() * WIDTH..], array.len());
-        self.add_entries(&nulls, &picks, &numbers.ok_or_else(|| failed("a column is cut short"))?, zstd)
+        let numbers = Entries::<WIDTH>::of(&data.buffers()[0][data.offset() * WIDTH..], array.len());
+        self.add(rows, &numbers.ok_or_else(|| failed("a column is cut short"))?, zstd)
     }
 
-    fn add_stored(&mut self, stored: &StoredChunk, zstd: &mut Zstd, floats: &mut Floats) -> Result<()> {
-        let (may_keep, mut room) = (zstd.keeps_frames && stored.is_zstd, Vec::new());
-        if let Some(indexed) = stored.indexed::<WIDTH>(zstd, &mut room)? {
-            if self.chunk.is_float() {
-                let numbers = indexed.indices.iter().map(|index| values::float(indexed.entries.get(*index)));
-                floats.add(indexed.nulls.len(), numbers);
-            }
-            self.add_indexed(&indexed, may_keep, zstd)?;
-        }
-        for page in &stored.plain {
-            let PlainPage { nulls, values, exact_size } = stored.read_plain::<WIDTH>(page, zstd, &mut room)?;
-            if self.chunk.is_float() {
-                floats.add(nulls.len(), values::split::<WIDTH>(values.plain).map(values::float));
-            }
-            let is_wanted =
-                |size: &usize| may_keep && page.is_compressed && self.mode == Mode::Plain && *size >= SMALLEST_KEPT;
-            let kept = exact_size.filter(is_wanted).and_then(|size| match page.levels {
-                None if stored.is_optional => self.is_optional().then(|| (page.bytes.clone(), size)),
-                _ => self.behind_levels((page.count, &nulls), &page.bytes, size),
-            });
-            match kept {
-                Some(kept) => self.keep((page.count, &nulls), values.plain, kept, zstd)?,
-                None => self.add_entries(&nulls, &Vec::from_iter(0..values.len() as u32), &values, zstd)?,
-            }
-        }
-        Ok(())
+    fn add_stored(
+        &mut self,
+        stored: &StoredChunk,
+        staying: &BooleanBuffer,
+        zstd: &mut Zstd,
+        floats: &mut Floats,
+    ) -> Result<()> {
+        self.add_pages(stored, staying, zstd, floats)
     }
 
     fn size(&self) -> usize {
