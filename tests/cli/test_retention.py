@@ -187,3 +187,14 @@ def test_orphans_every_spares_the_listing_and_still_expires(aws, cloud, apply, l
 
     next_week = f"{datetime.now(UTC) + timedelta(days=8):%Y-%m-%d}"
     assert lakesweep("plan", "--json", "--as-of", next_week).tables["db.t"]["deleted"]["orphan"]["files"] == 1
+
+
+@pytest.mark.parametrize("command", ["plan", "apply"])
+def test_the_reachable_files_are_reported_with_their_sizes(lake, lakesweep, command):
+    table = old_table(lake)
+    lake.policy(ORPHANS_ONLY)
+    sizes = lake.sizes(table.location())
+
+    (report,) = lakesweep(command, "--json", *["--yes"] * (command == "apply")).tables.values()
+
+    assert report["kept"]["reachable"] == {"files": len(sizes), "bytes": sum(sizes.values())}

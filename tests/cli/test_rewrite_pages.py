@@ -1,4 +1,4 @@
-"""A rewrite joins small row groups page by page, and keeps the compressed bytes of values that never repeat."""
+"""A rewrite takes small row groups page by page, and keeps the compressed bytes of values that never repeat."""
 
 import io
 import json
@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from deltalake import DeltaTable
 
 from testbed import delta, traces
 from testbed.aging import NO_HISTORY, sweep
@@ -49,21 +50,23 @@ def assert_true_statistics(file):
                 assert (said.min, said.max) == (pc.min(column).as_py(), pc.max(column).as_py()), name
 
 
+def any_style(dice):
+    return {
+        "compression": dice.choice(["zstd", "zstd", "zstd", "snappy", "gzip"]),
+        "use_dictionary": dice.random() < 0.7,
+        "data_page_version": dice.choice(["1.0", "2.0"]),
+        "dictionary_pagesize_limit": dice.choice([50_000, 1 << 20]),
+        "data_page_size": dice.choice([2000, 1 << 20]),
+        "row_group_size": dice.choice([6000, 1 << 20]),
+    }
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_files_in_any_style_give_the_same_rows_and_true_statistics(disk, lakesweep, seed):
     table, dice, written = Delta(disk, SCHEMA, properties={}), random.Random(seed), []
     for count in dice.sample([3, 700, COUNT, COUNT, 2 * COUNT], 4):
         written.append(rows(sum(map(len, written)), count))
-        add(
-            table,
-            written[-1],
-            compression=dice.choice(["zstd", "zstd", "zstd", "snappy", "gzip"]),
-            use_dictionary=dice.random() < 0.7,
-            data_page_version=dice.choice(["1.0", "2.0"]),
-            dictionary_pagesize_limit=dice.choice([50_000, 1 << 20]),
-            data_page_size=dice.choice([2000, 1 << 20]),
-            row_group_size=dice.choice([6000, 1 << 20]),
-        )
+        add(table, written[-1], **any_style(dice))
     before = [table.ids(where) for where in FILTERS[:4]]
     table.policy(compact={})
 
@@ -75,6 +78,40 @@ def test_files_in_any_style_give_the_same_rows_and_true_statistics(disk, lakeswe
     assert_true_statistics(file)
     stats, ratios = json.loads(table.adds().popitem()[1]["stats"]), pa.concat_tables(written)["ratio"]
     assert (stats["nullCount"]["ratio"], stats["maxValues"]["ratio"]) == (ratios.null_count, pc.max(ratios).as_py())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rows_that_go_from_files_in_any_style_leave_the_others_and_no_trace(disk, lakesweep, seed):
+    table, dice, data = Delta(disk, SCHEMA, properties={}), random.Random(seed), rows(0, 3 * COUNT)
+    add(table, data, **any_style(dice))
+    first = dice.randrange(2 * COUNT)
+    ids = {0, len(data) - 1, *dice.sample(range(len(data)), 5), *range(first, first + dice.choice([1, 9000]))}
+    going = data.take(sorted(ids))
+    table.policy(**NO_HISTORY)
+
+    progress(erase(lakesweep, values=going["token"].to_pylist(), column="token"), "complete")
+
+    (path,) = disk.path(table.location).glob("*.parquet")
+    file = pq.ParquetFile(path)
+    staying = data.filter(~pc.field("id").isin(list(ids)))
+    assert file.read().cast(SCHEMA).equals(staying)
+    assert_true_statistics(file)
+    (stats,) = pa.table(DeltaTable(path.parent).get_add_actions(flatten=True)).to_pylist()
+    ratios = staying["ratio"]
+    assert (stats["null_count.ratio"], stats["max.ratio"]) == (ratios.null_count, pc.max(ratios).as_py())
+    assert not traces.holds(path.read_bytes(), going["token"][-1].as_py())
+
+
+def test_an_erasure_compresses_only_the_pages_that_lose_a_row(disk, lakesweep):
+    table, data = Delta(disk, SCHEMA, properties={}), rows(0, 6 * COUNT)
+    page = end_of_first_page(table, add(table, data, use_dictionary=False, data_page_size=100_000), "token")
+    table.policy(**NO_HISTORY)
+
+    progress(erase(lakesweep, values=(str(6 * COUNT - 1),), column="id"), "complete")
+
+    (file,) = disk.path(table.location).glob("*.parquet")
+    assert page in file.read_bytes()
+    assert not traces.holds(file.read_bytes(), data["token"][-1].as_py())
 
 
 @pytest.mark.parametrize(("use_dictionary", "version"), [(True, "1.0"), (False, "1.0"), (False, "2.0")])

@@ -1,16 +1,20 @@
 """What cannot fit in memory is refused by name, with nothing changed, and the other tables go on."""
 
+from dataclasses import replace
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from testbed.aging import NO_HISTORY, NO_LIMIT, day, retention
+from testbed.avro import Avro
 from testbed.delta import DeltaLog, add
+from testbed.hive import HiveTable
 from testbed.tables import Delta, Iceberg
 
 ONE_MB = {"LAKESWEEP_MEMORY_MB": "1"}
-# Three quarters of a megabyte, by what a rewrite, an audit and a drop hold for each file.
-WHOLE, FACTS, HASHES = 491, 3072, 12_288
+# Three quarters of a megabyte, by what a rewrite, a log, an audit and a drop hold for each file.
+WHOLE, VERSIONS, FACTS, HASHES = 491, 1536, 3072, 12_288
 
 
 def log_of(lake, files, folder="t"):
@@ -21,8 +25,8 @@ def log_of(lake, files, folder="t"):
     return table
 
 
-def assert_refused(report, files):
-    assert f"more than the {files} files that 1 MB of memory" in report["reason"]
+def assert_refused(report, most, things="files"):
+    assert f"more than the {most} {things} that 1 MB of memory" in report["reason"]
 
 
 def test_a_rewrite_of_too_many_files_is_refused_and_a_small_table_is_compacted(disk, lakesweep):
@@ -48,13 +52,58 @@ def test_a_delta_drop_takes_as_many_files_as_fit(disk, lakesweep, files):
     table = log_of(disk, files)
     disk.policy(table.scope | retention(column="day"), limits=NO_LIMIT)
 
+    for command in (["plan"], ["apply", "--yes"]):
+        (report,) = lakesweep(*command, "--json", env=ONE_MB).tables.values()
+
+        if files == HASHES:
+            assert (report["status"], report["dropped_files"]) == ("ok", files)
+        else:
+            assert_refused(report, HASHES)
+            assert table.versions() == [0, 1]
+
+
+def test_a_hive_table_of_too_many_partitions_is_refused(aws, cloud, lakesweep):
+    table = HiveTable(aws, {"dt": "string"})
+    stored = table.add(day(-1))
+    more = [{"Values": [str(day(-offset))]} for offset in range(2, WHOLE + 2)]
+    for first in range(0, WHOLE, 100):
+        batch = more[first : first + 100]
+        aws.client("glue").batch_create_partition(DatabaseName="db", TableName="t", PartitionInputList=batch)
+    cloud.policy({"tables": ["db.t"]} | retention(column="dt"), limits=NO_LIMIT)
+
     (report,) = lakesweep("apply", "--yes", "--json", env=ONE_MB).tables.values()
 
-    if files == HASHES:
-        assert (report["status"], report["dropped_files"]) == ("ok", files)
-    else:
-        assert_refused(report, HASHES)
-        assert table.versions() == [0, 1]
+    assert_refused(report, WHOLE, "partitions")
+    assert (len(table.partitions()), cloud.files()) == (WHOLE + 1, {stored})
+
+
+@pytest.mark.parametrize(
+    ("sections", "megabytes", "limit"), [({"compact": {}}, "1", f"{WHOLE} manifests"), (NO_HISTORY, "97", "16384 files")]
+)
+def test_too_many_manifests_are_refused_before_any_is_read(disk, lakesweep, sections, megabytes, limit):
+    table = Iceberg(disk)
+    table.append((0,))
+    uri = table.table.current_snapshot().manifest_list
+    listing = Avro.parse(disk.get(uri))
+    absent = [listing.records[0] | {"manifest_path": f"{uri}.{number}"} for number in range(WHOLE + 1)]
+    disk.put(uri, replace(listing, records=absent).encode())
+    table.policy(**sections)
+
+    (report,) = lakesweep("apply", "--yes", "--json", env={"LAKESWEEP_MEMORY_MB": megabytes}).tables.values()
+
+    assert report["status"] == "refused"
+    assert f"more than the {limit} that {megabytes} MB" in report["reason"]
+
+
+def test_a_delta_log_of_too_many_files_is_refused(disk, lakesweep):
+    table = log_of(disk, 1)
+    for version in range(2, VERSIONS + 1):
+        disk.put(f"{table.location}/_delta_log/{version:020}.json", b'{"commitInfo": {}}')
+    disk.policy(table.scope | NO_HISTORY, limits=NO_LIMIT)
+
+    (report,) = lakesweep("apply", "--yes", "--json", env=ONE_MB).tables.values()
+
+    assert_refused(report, VERSIONS)
 
 
 def test_an_erasure_that_cannot_list_a_folder_gives_no_certificate(disk, lakesweep):

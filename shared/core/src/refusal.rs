@@ -46,11 +46,11 @@ pub enum Refusal {
     #[error("its property `{key}` is `{value}`, which is not {expected}; correct it")]
     BadProperty { key: String, value: String, expected: &'static str },
     #[error(
-        "it has more than the {files} files that {memory_mb} MB of memory can keep track of; \
+        "it has more than the {most} {things} that {memory_mb} MB of memory can keep track of; \
          raise `function_memory` in the Terraform module (for a rewrite or an erasure, `rewrite_memory`), \
          or LAKESWEEP_MEMORY_MB on the command line"
     )]
-    TooLarge { files: u64, memory_mb: u64 },
+    TooLarge { most: u64, things: &'static str, memory_mb: u64 },
     #[error("its data cannot be dated as the policy says: {0}")]
     Undatable(String),
     #[error("`delete_after` would take data that rule `{rule}` keeps for at least {least}; lengthen it")]

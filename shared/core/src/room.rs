@@ -37,11 +37,25 @@ impl FileList {
     }
 
     pub fn check(self, files: usize) -> Result<(), Refusal> {
+        self.check_of(files, "files")
+    }
+
+    fn check_of(self, count: usize, things: &'static str) -> Result<(), Refusal> {
         match most_bytes().zip(*MEMORY_MB) {
-            Some((most, memory_mb)) if self.bytes(files) > most => {
-                Err(Refusal::TooLarge { files: most / self.bytes(1), memory_mb })
+            Some((most, memory_mb)) if self.bytes(count) > most => {
+                Err(Refusal::TooLarge { most: most / self.bytes(1), things, memory_mb })
             }
             _ => Ok(()),
         }
     }
+}
+
+/// Those of a Hive table.
+pub fn check_partitions(count: usize) -> Result<(), Refusal> {
+    FileList::Whole.check_of(count, "partitions")
+}
+
+/// Those of an Iceberg table, in all the snapshots that a job reads.
+pub fn check_manifests(count: usize) -> Result<(), Refusal> {
+    FileList::Whole.check_of(count, "manifests")
 }

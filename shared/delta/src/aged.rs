@@ -46,9 +46,9 @@ async fn plan(
             .kept()
             .or_else(|| (!ctx.review.admits(name, Act::Drop, &uri)).then_some(Kept::NotInPlan));
         *kept.map_or(&mut plan.dropped, |why| plan.kept.entry(why).or_default()) += Tally::one(add.size.unsigned_abs());
+        FileList::Hashes.check(plan.dropped.files as usize)?;
         if kept.is_none() && !ctx.dry_run {
             plan.identities.insert(id);
-            FileList::Hashes.check(plan.identities.len())?;
             // The statistics go into the `remove`, where an undo finds them.
             plan.old.push(if add.stats.is_some() {
                 Add { stats_parsed: None, ..add }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
+use lakesweep_core::room::FileList;
 use lakesweep_core::storage::{Part, file_name};
 use lakesweep_core::workers::decode;
 use lakesweep_core::{Deadline, Error, Location, Result, Storage};
@@ -74,6 +75,7 @@ impl Log {
                 _ => continue,
             }
             log.versioned.push(file);
+            FileList::Versions.check(log.versioned.len())?;
         }
         let whole = unfinished.into_iter().filter(|((_, of), parts)| parts.len() == *of);
         log.checkpoints.extend(whole.map(|((version, _), parts)| Checkpoint { version, parts }));

@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use lakesweep_core::dating::Basis;
 use lakesweep_core::policy::Engine;
 use lakesweep_core::report::SnapshotKept;
+use lakesweep_core::room;
 use lakesweep_core::{Error, Result, Table, Terms};
 use lakesweep_engine::Context;
 use lakesweep_engine::table::calendar::{CENTURY, Calendar, first_hour, instant};
@@ -143,6 +144,7 @@ impl IcebergTable {
                 let (_, known) = manifests.entry(listed.manifest.path.clone()).or_insert((listed, claim));
                 known.merge(claim, &holdings.keepers);
             }
+            room::check_manifests(manifests.len())?;
         }
         Ok(manifests.into_values().collect())
     }

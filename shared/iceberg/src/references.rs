@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use futures::{StreamExt, stream};
 use lakesweep_core::catalog::{declared_locations, inflate};
+use lakesweep_core::room;
 use lakesweep_core::workers::decode;
 use lakesweep_core::{Error, Refusal, Result, locate};
 use lakesweep_engine::Context;
@@ -82,6 +83,9 @@ async fn read_version(
     while let Some(list) = lists.next().await {
         let later = reading.bear(list)?.into_iter().flatten().filter(|listed| listed.sequence > read_up_to);
         manifests.extend(later.map(|listed| listed.manifest).filter(|own| seen.insert(own.path.clone())));
+        if reading.bear(room::check_manifests(manifests.len()).map_err(Into::into))?.is_none() {
+            break;
+        }
     }
     manifests.iter().for_each(|manifest| visit(&manifest.path));
     manifests.retain(|manifest| !manifest.holds_no_live_file());

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use futures::TryStreamExt;
 use futures::stream::FuturesUnordered;
 use lakesweep_core::report::Reason;
-use lakesweep_core::{Deadline, Result, Step, Storage};
+use lakesweep_core::{Deadline, Result, Step, Storage, room};
 use lakesweep_engine::Context;
 use lakesweep_engine::sweep::survey::Survey;
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,8 @@ use crate::walk::{self, Named};
 
 const PARALLEL_READS: usize = 48;
 const BYTES_IN_FLIGHT: u64 = 48 << 20;
+/// A manifest's name, with its copies at a pause, takes the room of so many files in the survey.
+const MANIFEST_WEIGHT: u64 = 100;
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Job {
@@ -43,13 +45,14 @@ impl Job {
     async fn run(self, storage: Arc<dyn Storage>, side: Side) -> Result<(Self, u64, Found)> {
         let (size, found) = match self.clone() {
             Self::List(list) => {
-                let parse =
-                    |list, bytes: &[u8]| Ok((bytes.len() as u64, Found::Manifests(PackedList::read(&list, bytes)?)));
-                walk::read(storage, (list.uri.clone(), 0), move |bytes| parse(list, bytes)).await?
+                let parse = |list: &List, bytes: &[u8]| {
+                    Ok((bytes.len() as u64, Found::Manifests(PackedList::read(list, bytes)?)))
+                };
+                walk::read_counted(storage, list, parse).await?
             }
             // If an expired list miscounts, files stay that could have gone. A kept list is not trusted so far.
             Self::Manifest(manifest) if side == Side::Expired && manifest.holds_no_live_file() => {
-                let check = |bytes: &[u8]| Reader::new(bytes)?.check_blocks().map(|()| bytes.len() as u64);
+                let check = |bytes: &[u8]| Reader::new(bytes)?.check_blocks().map(|_| bytes.len() as u64);
                 (walk::read(storage, manifest.place(), check).await?, Found::Files(Vec::new()))
             }
             Self::Manifest(manifest) => {
@@ -141,6 +144,9 @@ impl Walk {
                     }
                 }
             }
+            let manifests = self.manifests.len() + skip.len();
+            room::check_manifests(manifests)?;
+            survey.check_room(MANIFEST_WEIGHT * manifests as u64)?;
             survey.flush(&ctx.state).await?;
         }
         Ok(if self.queue.is_empty() { Step::Done(()) } else { Step::Continue })

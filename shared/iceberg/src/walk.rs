@@ -7,11 +7,11 @@ use futures::future::try_join_all;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use lakesweep_core::workers::decode;
-use lakesweep_core::{Error, Result, Storage, locate};
+use lakesweep_core::{Error, Result, Storage, locate, room};
 use lakesweep_engine::Context;
 use tokio::sync::Semaphore;
 
-use crate::avro::Datum;
+use crate::avro::{Datum, Reader};
 use crate::change::Listed;
 use crate::manifest::{self, File, List, Manifest};
 use crate::metadata::{MAIN, Snapshot, Spec};
@@ -88,8 +88,22 @@ pub async fn read_files(storage: Arc<dyn Storage>, manifest: Manifest) -> Result
     with_bytes(storage, place, work).await
 }
 
+/// [`read`] for a manifest list, which is refused unread if it has too many entries.
+pub async fn read_counted<T: Send + 'static>(
+    storage: Arc<dyn Storage>,
+    list: List,
+    parse: impl FnOnce(&List, &[u8]) -> Result<T, String> + Send + 'static,
+) -> Result<T> {
+    let place = (list.uri.clone(), 0);
+    let counted = move |bytes: &[u8]| match room::check_manifests(Reader::new(bytes)?.check_blocks()?) {
+        Ok(()) => parse(&list, bytes).map(Ok),
+        Err(refusal) => Ok(Err(refusal.into())),
+    };
+    read(storage, place, counted).await?
+}
+
 pub async fn read_list(ctx: &Context, list: List) -> Result<Vec<Listed>> {
-    read(ctx.storage.clone(), (list.uri.clone(), 0), move |bytes| list.entries(bytes, Listed::from_entry)).await
+    read_counted(ctx.storage.clone(), list, |list, bytes| list.entries(bytes, Listed::from_entry)).await
 }
 
 /// [`list_of`] for those who need no spec, and so no look into manifests that have no list.

@@ -14,6 +14,7 @@ use lakesweep_core::catalog::Catalog;
 use lakesweep_core::clock::{self, new_id};
 use lakesweep_core::policy::{LARGEST_POLICY, Policy, Source};
 use lakesweep_core::report::RunReport;
+use lakesweep_core::workers::memory_mb;
 use lakesweep_core::{Deadline, Error, Location, Result, Storage, Table, TableReport};
 use lakesweep_delta::Delta;
 use lakesweep_engine::erasure_request::{attach, follow_renames};
@@ -153,7 +154,9 @@ async fn sweep(ctx: &Context, options: &Options, watcher: &dyn Watcher, started:
         watcher.finished(&report);
         report
     });
-    report.tables.extend(tables.buffer_unordered(PARALLEL_TABLES).collect::<Vec<_>>().await);
+    // Any one table may need all of a memory that is limited.
+    let at_once = if memory_mb().is_some() { 1 } else { PARALLEL_TABLES };
+    report.tables.extend(tables.buffer_unordered(at_once).collect::<Vec<_>>().await);
     Ok(report)
 }
 

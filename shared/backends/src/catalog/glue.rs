@@ -14,6 +14,7 @@ use lakesweep_core::catalog::{
     ViewDefinition,
 };
 use lakesweep_core::report::Request;
+use lakesweep_core::room;
 use lakesweep_core::{Cause, Error, Kind, Location, Refusal, Result, Table};
 
 use super::glue_table::{self, METADATA_LOCATION};
@@ -203,6 +204,7 @@ impl Catalog for Glue {
                 values: partition.values.unwrap_or_default(),
                 location: partition.storage_descriptor.and_then(|storage| storage.location),
             }));
+            room::check_partitions(partitions.len())?;
         }
         Ok(partitions)
     }

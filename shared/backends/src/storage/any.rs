@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use lakesweep_core::storage::{
-    Bucket, Conditional, Object, Page, Part, Protection, Removal, Target, Tiers, Upload, Versions,
-};
+use lakesweep_core::storage::{Bucket, Conditional, Page, Part, Protection, Removal, Target, Tiers, Upload, Versions};
 use lakesweep_core::{Location, Result, Storage};
 
 use super::local::Local;
@@ -56,7 +54,7 @@ impl Storage for AnyStorage {
         self.of(root).list(root, part).await
     }
 
-    async fn describe(&self, root: &Location, names: Vec<String>) -> Result<Vec<Object>> {
+    async fn describe(&self, root: &Location, names: Vec<String>) -> Result<Page> {
         self.of(root).describe(root, names).await
     }
 

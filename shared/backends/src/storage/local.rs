@@ -145,14 +145,14 @@ fn list(root: &Path, part: &Part) -> io::Result<Page> {
     Ok(page)
 }
 
-fn describe(root: &Path, names: Vec<String>) -> io::Result<Vec<Object>> {
+fn describe(root: &Path, names: Vec<String>) -> io::Result<Page> {
     let mut objects = Vec::with_capacity(names.len());
     for key in names {
         if let Some(facts) = optional(fs::symlink_metadata(root.join(&key)))?.filter(|facts| !facts.is_dir()) {
             objects.push(object(key, &facts)?);
         }
     }
-    Ok(objects)
+    Ok(Page { objects, ..Page::default() })
 }
 
 #[async_trait]
@@ -193,7 +193,7 @@ impl Storage for Local {
             .map_err(|error| Error::request(format!("list {folder}"), error))
     }
 
-    async fn describe(&self, root: &Location, names: Vec<String>) -> Result<Vec<Object>> {
+    async fn describe(&self, root: &Location, names: Vec<String>) -> Result<Page> {
         let path = path(root);
         spawn_blocking(move || describe(&path, names))
             .await?

@@ -32,6 +32,7 @@ use crate::clock::{Deadline, Step};
 use crate::policy::Class;
 use crate::progress::{self, Work};
 use crate::refusal::Refusal;
+use crate::room::FileList;
 use crate::{Error, Result};
 
 /// The most keys that one delete request takes.
@@ -149,7 +150,7 @@ pub trait Storage: Send + Sync {
     async fn list(&self, root: &Location, part: Part) -> Result<Page>;
 
     /// Those of a page's [`Page::names`] that are still there.
-    async fn describe(&self, root: &Location, _names: Vec<String>) -> Result<Vec<Object>> {
+    async fn describe(&self, root: &Location, _names: Vec<String>) -> Result<Page> {
         Err(Error::Failed(format!("{root} is not listed by name")))
     }
 
@@ -208,6 +209,7 @@ impl dyn Storage + '_ {
         while let Some(page) = pages.try_next().await? {
             all.objects.extend(page.objects);
             all.folders.extend(page.folders);
+            FileList::Facts.check(all.objects.len() + all.folders.len())?;
         }
         Ok(all)
     }
@@ -241,7 +243,13 @@ impl dyn Storage + '_ {
             let Some(page) = running.next().await else { break };
             let mut page = page?;
             parts.append(&mut page.rest);
-            progress::note(Work::Listed, page.objects.len() + page.names.len());
+            let (mut names, listed) = (std::mem::take(&mut page.names), page.objects.len());
+            let named = names.len();
+            names.retain(|key| !visitor.takes_by_name(key));
+            progress::note(Work::Listed, listed + named - names.len());
+            if !names.is_empty() {
+                running.push(self.describe(root, names));
+            }
             visitor.visit(page).await?;
         }
         Ok(if parts.is_empty() { Step::Done(()) } else { Step::Continue })
@@ -261,6 +269,11 @@ impl dyn Storage + '_ {
 #[async_trait]
 pub trait Visitor: Send {
     async fn visit(&mut self, page: Page) -> Result<()>;
+
+    /// Whether it has dealt with one of [`Page::names`]. Those that it leaves of a folder come later, in one page.
+    fn takes_by_name(&mut self, _key: &str) -> bool {
+        false
+    }
 }
 
 #[async_trait]

@@ -5,6 +5,7 @@ use futures::future::try_join_all;
 use lakesweep_core::dating::{Clock, Cutoff, Layout, Period, Stamp, Unit};
 use lakesweep_core::policy::FileGlob;
 use lakesweep_core::report::Kept;
+use lakesweep_core::room::FileList;
 use lakesweep_core::storage::{Object, Part, file_name};
 use lakesweep_core::{Dated, Location, Result, TableReport, count};
 
@@ -36,6 +37,7 @@ impl Folder<'_> {
                     try_join_all(wave.iter().map(|(folder, _)| self.ctx.storage.children(self.root, folder))).await?;
                 for ((_, stamp), page) in wave.iter().zip(pages) {
                     found.loose.objects.extend(page.objects);
+                    FileList::Facts.check(found.loose.objects.len())?;
                     for folder in page.folders {
                         let stamp = layout.step(depth, file_name(&folder[..folder.len() - 1]), *stamp);
                         // Folders that do not fit are listed too: their files are reported, and they may hide a table.

@@ -1,8 +1,9 @@
 //! The sizes of the objects under a table's location.
 
 use foldhash::HashMap;
-use lakesweep_core::storage::Object;
-use lakesweep_core::{Location, Result, Storage};
+use lakesweep_core::room::FileList;
+use lakesweep_core::storage::{Object, Page, Part};
+use lakesweep_core::{Deadline, Location, Result, Storage};
 use xxhash_rust::xxh3::xxh3_128;
 
 pub struct Listing {
@@ -13,7 +14,11 @@ pub struct Listing {
 impl Listing {
     pub async fn of(storage: &dyn Storage, root: &Location) -> Result<Self> {
         let (mut sizes, entry) = (HashMap::default(), |own: &Object| (xxh3_128(own.key.as_bytes()), own.size));
-        storage.walk_all(root, |page| sizes.extend(page.objects.iter().map(entry))).await?;
+        let mut note = |page: Page| {
+            sizes.extend(page.objects.iter().map(entry));
+            Ok(FileList::Facts.check(sizes.len())?)
+        };
+        storage.walk(root, &mut vec![Part::default()], Deadline::NEVER, &mut note).await.map(drop)?;
         Ok(Self { root: root.clone(), sizes })
     }
 

@@ -11,10 +11,10 @@ use super::census::{Mark, hash};
 use super::history::{History, Stray};
 use super::journal::Doomed;
 use super::survey::Survey;
-use crate::Context;
+use crate::State;
 
 pub struct Listing<'a> {
-    pub ctx: &'a Context,
+    pub state: &'a State,
     pub history: &'a dyn History,
     pub survey: &'a mut Survey,
     pub suspects: &'a mut Vec<String>,
@@ -50,19 +50,6 @@ impl Listing<'_> {
         true
     }
 
-    /// The same for a file whose size and age nothing depends on. Only a plan reports a dead file's size from here.
-    fn known_by_name(&mut self, key: &str) -> bool {
-        let is_plan = !self.survey.spool.is_written();
-        let Some(mark) = self.survey.census.get_mut(hash(key)) else { return false };
-        let needs_size = if mark.has(Mark::LIVE) { !mark.has(Mark::COUNTED) } else { is_plan };
-        if needs_size || mark.has(Mark::CARRIED) {
-            return false;
-        }
-        let before = mark.see();
-        self.count(before, 0);
-        true
-    }
-
     /// `mark` is the file's before it was seen.
     fn count(&mut self, mark: Mark, size: u64) {
         if mark.has(Mark::REQUIRED) && !mark.has(Mark::SEEN) {
@@ -88,11 +75,20 @@ impl Listing<'_> {
 
 #[async_trait]
 impl Visitor for Listing<'_> {
-    async fn visit(&mut self, mut page: Page) -> Result<()> {
-        page.names.retain(|key| !self.known_by_name(key));
-        if !page.names.is_empty() {
-            page.objects.extend(self.ctx.storage.describe(&self.survey.root, page.names).await?);
+    /// Nothing depends on the age of a file that the survey knows, nor on its size unless a report is to have it.
+    fn takes_by_name(&mut self, key: &str) -> bool {
+        let is_plan = !self.survey.spool.is_written();
+        let Some(mark) = self.survey.census.get_mut(hash(key)) else { return false };
+        let needs_size = if mark.has(Mark::LIVE) { !mark.has(Mark::COUNTED) } else { is_plan };
+        if needs_size || mark.has(Mark::CARRIED) {
+            return false;
         }
+        let before = mark.see();
+        self.count(before, 0);
+        true
+    }
+
+    async fn visit(&mut self, page: Page) -> Result<()> {
         let (mut hidden, mut orphans) = (Vec::new(), HashSet::new());
         for object in page.objects {
             if object.link {
@@ -130,6 +126,6 @@ impl Visitor for Listing<'_> {
                 self.survey.count_kept(Kept::Hidden, size);
             }
         }
-        self.survey.flush(&self.ctx.state).await
+        self.survey.flush(self.state).await
     }
 }

@@ -229,7 +229,7 @@ impl Reclaim<'_> {
     ) -> Result<Step> {
         let carried = self.record.pending.as_ref().filter(|_| self.orders.mode != Mode::Verify);
         let mut listing = Listing {
-            ctx: self.ctx,
+            state: &self.ctx.state,
             history: self.history,
             survey,
             suspects,

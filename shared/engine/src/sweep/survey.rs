@@ -230,7 +230,9 @@ impl Survey {
     /// holds or expects, counted in files.
     pub fn check_room(&self, besides: u64) -> Result<(), Refusal> {
         match *ROOM {
-            Some((memory_mb, files)) if self.files() + besides > files => Err(Refusal::TooLarge { files, memory_mb }),
+            Some((memory_mb, most)) if self.files() + besides > most => {
+                Err(Refusal::TooLarge { most, things: "files", memory_mb })
+            }
             _ => Ok(()),
         }
     }

@@ -118,8 +118,8 @@ impl<'a> Reader<'a> {
         Ok(Self { blocks, ..self })
     }
 
-    /// Checks that every block is whole, without unpacking any.
-    pub fn check_blocks(&self) -> Result<()> {
+    /// Checks that every block is whole, without unpacking any, and answers with the number of records.
+    pub fn check_blocks(&self) -> Result<usize> {
         let mut records = 0i64;
         self.for_each_block(|count, _| {
             records = records.saturating_add(count.max(0));
@@ -128,7 +128,8 @@ impl<'a> Reader<'a> {
             } else {
                 Ok(())
             }
-        })
+        })?;
+        Ok(records as usize)
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(Datum) -> Result<()>) -> Result<()> {

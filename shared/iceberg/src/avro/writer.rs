@@ -224,6 +224,22 @@ mod tests {
         Ok(found)
     }
 
+    #[test]
+    fn any_number_of_shares_has_each_record_once() {
+        let written = Vec::from_iter(0..40_000);
+        let bytes = file(&written);
+        for shares in [1, 2, 3, 16] {
+            let mut found = vec![Vec::new(); shares];
+            for (share, found) in found.iter_mut().enumerate() {
+                let reader = Reader::new(&bytes).unwrap().share(share, shares).unwrap();
+                let mut note = |record: Datum| record.get(NUMBER).and_then(Datum::long).map(|own| found.push(own));
+                reader.for_each(|record| note(record).ok_or_else(String::new)).unwrap();
+            }
+            assert_eq!(found.concat(), written);
+            assert!(shares == 1 || found[0].len() < written.len());
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use lakesweep_core::report::{Damage, FileKind, Harm, Remedy};
+use lakesweep_core::room;
 use lakesweep_core::{Error, Result, locate};
 use lakesweep_engine::repair::{Examination, Listing, Reading};
 
@@ -103,6 +104,7 @@ impl IcebergRepair {
         if self.manifests.values().any(|listed| listed.key_metadata.is_some()) {
             return Err(Error::Skipped("its manifests are encrypted".into()));
         }
+        room::check_manifests(self.manifests.len())?;
         let listing = Arc::new(Listing::of(&*exam.view.storage, &self.table.root).await?);
         let (partitions, mut users) = (Arc::new(Partitions::of(&self.table)?), self.users()?);
         let suspect = {
