@@ -105,7 +105,7 @@ impl Location {
 }
 
 pub fn file_name(key: &str) -> &str {
-    key.rsplit('/').next().unwrap_or(key)
+    &key[key.bytes().rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1)..]
 }
 
 fn split(uri: &str) -> Option<(Option<&str>, Cow<'_, str>)> {

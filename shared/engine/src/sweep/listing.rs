@@ -68,7 +68,7 @@ impl Listing<'_> {
         } else if !self.is_old(object) {
             Some(Kept::YoungOrphan)
         } else {
-            self.survey.outside_names.contains(&hash(file_name(&object.key))).then_some(Kept::SameNameAsLive)
+            self.survey.is_named_like_outside_file(&object.key).then_some(Kept::SameNameAsLive)
         }
     }
 }

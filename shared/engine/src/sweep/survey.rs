@@ -41,7 +41,7 @@ pub struct Survey {
     counted: Tally,
     range_ends: BTreeSet<String>,
     /// Hashed names of live files recorded outside the root. One may be a file inside it, by another route.
-    pub(super) outside_names: HashSet<u64>,
+    outside_names: HashSet<u64>,
     pub(super) outside: OutsideFiles,
     /// What other tables need here. It is asked anew after each pause.
     #[serde(skip)]
@@ -113,7 +113,7 @@ impl Survey {
         match self.root.relative(uri) {
             Some(key) => self.condemn(Doomed::new(key.into_owned(), size, reason), 0),
             // Counted once, by the hash of the whole URI, and only if it is not a live file's.
-            None if self.outside_names.contains(&hash(file_name(uri))) || self.census.get(hash(uri)).is_some() => {}
+            None if self.is_named_like_outside_file(uri) || self.census.get(hash(uri)).is_some() => {}
             None => {
                 self.census.entry(hash(uri)).set(Mark::LIVE);
                 self.count_kept(Kept::OutsideTable, size);
@@ -131,12 +131,16 @@ impl Survey {
         if self.defer && reason != Reason::Orphan {
             flags |= Mark::DEFERRED;
             self.count_kept(Kept::Deferred, file.size);
-        } else if self.outside_names.contains(&hash(file_name(&file.key))) {
+        } else if self.is_named_like_outside_file(&file.key) {
             flags |= Mark::LIVE;
         } else if !self.doom_unless_lent(file) {
             flags |= Mark::DEFERRED;
         }
         *self.census.entry(id) = Mark::dead(reason, flags);
+    }
+
+    pub(super) fn is_named_like_outside_file(&self, key: &str) -> bool {
+        !self.outside_names.is_empty() && self.outside_names.contains(&hash(file_name(key)))
     }
 
     /// Whether the file is to go.

@@ -103,24 +103,22 @@ fn skip_other<'a>(kind: &Type, mut bytes: &'a [u8]) -> Option<&'a [u8]> {
 
 impl<'a> Datum<'a> {
     /// The value inside a union, or `None` for null.
-    pub(super) fn present(self) -> Option<Self> {
-        match self.kind {
-            Type::Null => None,
-            Type::Union(branches) => {
-                let (index, bytes) = varint(self.bytes)?;
-                Self { kind: branches.get(usize::try_from(index).ok()?)?, bytes }.present()
-            }
-            _ => Some(self),
+    #[inline(always)]
+    pub(super) fn present(mut self) -> Option<Self> {
+        while let Type::Union(branches) = self.kind {
+            let (index, bytes) = varint(self.bytes)?;
+            self = Self { kind: branches.get(usize::try_from(index).ok()?)?, bytes };
         }
+        (!matches!(self.kind, Type::Null)).then_some(self)
     }
 
+    #[inline]
     pub fn long(self) -> Option<i64> {
-        self.present()
-            .filter(|value| *value.kind == Type::Varint)
-            .and_then(|value| varint(value.bytes))
-            .map(|(number, _)| number)
+        let value = self.present().filter(|value| matches!(value.kind, Type::Varint))?;
+        varint(value.bytes).map(|(number, _)| number)
     }
 
+    #[inline]
     pub fn bytes(self) -> Option<&'a [u8]> {
         let value = self.present()?;
         match value.kind {

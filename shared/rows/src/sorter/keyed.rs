@@ -17,19 +17,21 @@ fn shared_length(keys: &BinaryArray) -> usize {
     keys.iter().flatten().fold(keys.value(0).len(), shorten)
 }
 
-/// Twelve bytes of a key, which settle most comparisons, and then its row.
-fn entry(key: &[u8], row: u32) -> u128 {
-    let start = match key.first_chunk() {
-        Some(start) => u128::from_be_bytes(*start),
-        None => key.iter().zip((0..16).rev()).fold(0, |start, (byte, place)| start | u128::from(*byte) << (8 * place)),
-    };
-    start >> u32::BITS << u32::BITS | u128::from(row)
+/// Twelve bytes of a key, which settle most comparisons, and then its row. The key is the first `length` of `bytes`.
+fn entry(bytes: &[u8], length: usize, row: u32) -> u128 {
+    let padded = || std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0));
+    let start = u128::from_be_bytes(bytes.first_chunk().copied().unwrap_or_else(padded));
+    start & !(u128::MAX >> (8 * length.min(12))) | u128::from(row)
 }
 
 /// The rows in the order of their keys, of which there is at least one.
 pub fn in_order(keys: &BinaryArray) -> UInt32Array {
     let shared = shared_length(keys);
-    let mut entries: Vec<_> = keys.iter().flatten().zip(0..).map(|(key, row)| entry(&key[shared..], row)).collect();
+    let of_row = |(ends, row): (&[i32], u32)| {
+        let start = ends[0] as usize + shared;
+        entry(&keys.value_data()[start..], ends[1] as usize - start, row)
+    };
+    let mut entries: Vec<_> = keys.value_offsets().windows(2).zip(0..).map(of_row).collect();
     entries.sort_unstable();
     for alike in entries.chunk_by_mut(|a, b| a >> u32::BITS == b >> u32::BITS).filter(|alike| alike.len() > 1) {
         alike.sort_by_key(|entry| keys.value(*entry as u32 as usize));
