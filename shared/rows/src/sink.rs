@@ -57,6 +57,8 @@ struct Open {
 pub struct Sink {
     to: Destination,
     open: Option<Open>,
+    /// That of the last file, until the next has its buffers.
+    spent: Option<Writer>,
     /// That of the open file, or of the next.
     trail: Option<Trail>,
     outputs: Vec<Output>,
@@ -67,7 +69,7 @@ pub struct Sink {
 
 impl Sink {
     pub fn new(to: Destination) -> Self {
-        Self { to, open: None, trail: None, outputs: Vec::new(), calendar: None, twins: Vec::new() }
+        Self { to, open: None, spent: None, trail: None, outputs: Vec::new(), calendar: None, twins: Vec::new() }
     }
 
     /// The sink for rows whose early dates, if they have any, are in `calendar`.
@@ -85,7 +87,7 @@ impl Sink {
         &mut self.twins[position]
     }
 
-    fn begin(&self) -> Result<Open> {
+    fn begin(&mut self) -> Result<Open> {
         let Destination { fields, encoding, .. } = &self.to;
         let stored = parquet_schema(fields).map_err(failed)?;
         let mut properties =
@@ -110,7 +112,10 @@ impl Sink {
             dictionary_bytes: LARGEST_DICTIONARY.min(row_group_bytes / 4).max(1),
             rows: if rows > 0.0 { rows as usize } else { usize::MAX },
         };
-        let writer = Writer::new(&self.to, stored, properties.build(), limits)?;
+        let mut writer = Writer::new(&self.to, stored, properties.build(), limits)?;
+        if let Some(spent) = self.spent.take() {
+            writer.inherit(spent);
+        }
         let uri = format!("{}{}.{}", self.to.stem, clock::new_id(), encoding.extension());
         let file = NewFile::new(self.to.storage.clone(), locate(&uri)?, self.to.protection.clone());
         Ok(Open { uri, writer, file })
@@ -192,6 +197,7 @@ impl Sink {
             leaves,
             row_group_offsets: row_group_offsets(&footer),
         });
+        self.spent = Some(writer);
         Ok(())
     }
 

@@ -54,6 +54,8 @@ struct Column {
     library: Vec<ArrowColumnWriter>,
     /// How many of the rows that the other columns have it is still to be given as pages.
     behind: usize,
+    /// The buffer of its last chunk, for the next.
+    room: Vec<u8>,
 }
 
 pub struct Writer {
@@ -78,7 +80,16 @@ impl Writer {
             leaves = leaves.end..leaves.end + own.count();
             let is_ours = pages::physical_type(&field, &to.encoding).is_some();
             let (ours, library, counted_at) = (None, Vec::new(), counted);
-            columns.push(Column { field, leaves: leaves.clone(), counted_at, is_ours, ours, library, behind: 0 });
+            columns.push(Column {
+                field,
+                leaves: leaves.clone(),
+                counted_at,
+                is_ours,
+                ours,
+                library,
+                behind: 0,
+                room: Vec::new(),
+            });
             counted += leaves.clone().filter(|leaf| stored.column(*leaf).max_rep_level() == 0).count();
         }
         let level = if let Compression::ZSTD(level) = to.encoding.codec { level.compression_level() } else { 0 };
@@ -93,6 +104,14 @@ impl Writer {
             has_page_index: to.has_page_index,
             floats: vec![Floats::default(); counted],
         })
+    }
+
+    /// Takes over the buffers of the writer of the file before, since fresh memory is slow to come by.
+    pub fn inherit(&mut self, mut earlier: Self) {
+        let buffer = earlier.file.inner_mut();
+        buffer.append(self.file.inner_mut());
+        std::mem::swap(buffer, self.file.inner_mut());
+        self.columns.iter_mut().zip(earlier.columns).for_each(|(own, earlier)| own.room = earlier.room);
     }
 
     /// The first rows decide which columns have dictionaries. The library takes such settings only from a file.
@@ -114,7 +133,7 @@ impl Writer {
     fn begin_our_columns(&mut self) {
         for column in self.columns.iter_mut().filter(|column| column.is_ours && column.ours.is_none()) {
             let leaf = self.file.schema_descr().column(column.leaves.start);
-            column.ours = Some(pages::encoder(leaf, self.codec, self.limits));
+            column.ours = Some(pages::encoder(leaf, self.codec, self.limits, std::mem::take(&mut column.room)));
         }
     }
 
@@ -199,6 +218,9 @@ impl Writer {
                 let (bytes, mut closed) = encoder.close(&mut self.zstd)?;
                 fit_index(&mut closed);
                 group.append_column(&bytes, closed).map_err(failed)?;
+                column.room = bytes.into();
+                column.room.shrink_to_fit();
+                column.room.clear();
             }
             for leaf in column.library.drain(..) {
                 let mut chunk = leaf.close().map_err(failed)?;
@@ -218,7 +240,7 @@ impl Writer {
         group.close().map(drop).map_err(failed)
     }
 
-    /// Moves on what has been written since the last call. The room is kept, since fresh memory is slow to come by.
+    /// Moves on what has been written since the last call. The room is kept.
     pub async fn drain_into(&mut self, file: &mut NewFile) -> Result<()> {
         file.append(self.file.inner_mut()).await.map(|()| self.file.inner_mut().clear())
     }

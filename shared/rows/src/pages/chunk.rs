@@ -47,8 +47,9 @@ fn write(page: Page, unpacked_size: usize, into: &mut TrackedWrite<Vec<u8>>) -> 
 }
 
 impl Chunk {
-    pub fn new(column: ColumnDescPtr, codec: Compression) -> Self {
-        Self { column, codec, bytes: TrackedWrite::new(Vec::new()), pages: Vec::new() }
+    /// `room` is an empty buffer for its pages.
+    pub fn new(column: ColumnDescPtr, codec: Compression, room: Vec<u8>) -> Self {
+        Self { column, codec, bytes: TrackedWrite::new(room), pages: Vec::new() }
     }
 
     pub fn size(&self) -> usize {

@@ -53,8 +53,8 @@ pub trait Encode: Send {
 }
 
 /// For a column that has a [`super::physical_type`].
-pub fn encoder(column: ColumnDescPtr, codec: Compression, limits: Limits) -> Box<dyn Encode> {
-    let (kind, chunk) = (column.physical_type(), Chunk::new(column, codec));
+pub fn encoder(column: ColumnDescPtr, codec: Compression, limits: Limits, room: Vec<u8>) -> Box<dyn Encode> {
+    let (kind, chunk) = (column.physical_type(), Chunk::new(column, codec, room));
     match kind {
         Type::INT32 | Type::FLOAT => Box::new(Encoder::<4>::new(chunk, limits)),
         Type::INT64 | Type::DOUBLE => Box::new(Encoder::<8>::new(chunk, limits)),
