@@ -78,7 +78,8 @@ def test_a_hive_table_of_too_many_partitions_is_refused(aws, cloud, lakesweep):
 
 
 @pytest.mark.parametrize(
-    ("sections", "megabytes", "limit"), [({"compact": {}}, "1", f"{WHOLE} manifests"), (NO_HISTORY, "97", "16384 files")]
+    ("sections", "megabytes", "limit"),
+    [({"compact": {}}, "1", f"{WHOLE} manifests"), (NO_HISTORY, "97", "16384 files")],
 )
 def test_too_many_manifests_are_refused_before_any_is_read(disk, lakesweep, sections, megabytes, limit):
     table = Iceberg(disk)

@@ -1,4 +1,4 @@
-//! Row groups that cannot be copied. Their simple columns go to the writer as pages, unless they decide which rows stay.
+//! Row groups that are not copied. Their simple columns go to the writer as pages, but for those that decide which rows stay.
 
 use arrow_schema::DataType;
 use futures::future::try_join_all;

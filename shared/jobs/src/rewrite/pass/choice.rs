@@ -46,7 +46,7 @@ impl Rewrite<'_> {
     }
 
     /// A file that has not been probed has no row that the goal wants gone. One that an erasure has doomed may hold
-    /// people where no probe looks, so all of it is encoded again unless it has their rows.
+    /// people where no probe looks, so none of its row groups is copied unless it has their rows.
     fn touched(&self, input: &Input) -> Option<Touched> {
         match self.found(input) {
             Some(probe) => probe.touched.filter(|_| self.goal.subjects.is_none() || probe.matching > 0),
