@@ -123,7 +123,7 @@ def test_the_audit_counts_a_table_that_outlasts_an_invocation_as_unaudited(
     if out_of_time:
         # The first tables always get five seconds.
         aws.lambdas.out_of_time = {"audit-lake"}
-        aws.faults.before("s3:GetObject", lambda _: time.sleep(6), match=".avro")
+        aws.faults.before("s3:GetObject", lambda _: time.sleep(6), match=".avro", times=None)
 
     answer = invoke("audit-lake", event).answer
 
