@@ -89,9 +89,12 @@ def test_a_compaction_in_16_tasks_gives_what_the_command_line_gives(stack, aws, 
     assert (table.rows(), statistics(table), table.commits()) == (twin.rows(), statistics(twin), commits + 1)
 
 
-@pytest.mark.parametrize(("format", "partitions"), [("iceberg", 16), ("delta", 3)])
-def test_an_erasure_scans_and_rewrites_in_tasks(stack, aws, cloud, lakesweep, format, partitions):
-    table = spread_out(format, cloud, partitions)
+@pytest.mark.parametrize(("format", "partitions", "has_deletes"), [("iceberg", 16, False), ("delta", 3, True)])
+def test_an_erasure_scans_and_rewrites_in_tasks(stack, aws, cloud, lakesweep, format, partitions, has_deletes):
+    """The scan has seen all that a probe would, unless deletes hide some of a file's rows."""
+    table = spread_out(format, cloud, partitions, rows=3)
+    if has_deletes:
+        table.mask(*range(1, 12 * partitions, 3))
     others = [row for row in table.rows() if row["who"] != ADA]
     local_policy(lakesweep, stack, deploy(stack, table, **NO_HISTORY))
     request = erase(lakesweep, "--store-only").json["erasure"]
@@ -101,7 +104,8 @@ def test_an_erasure_scans_and_rewrites_in_tasks(stack, aws, cloud, lakesweep, fo
 
     stored = [json.loads(aws.s3.get(uri)) for uri in aws.s3.uris(stack.state_uri) if uri.endswith("/task.json")]
     kinds = [task["kind"] for task in stored]
-    assert min(map(kinds.count, ("scan", "probe", "rewrite"))) >= partitions
+    assert min(map(kinds.count, ("scan", "rewrite"))) >= partitions
+    assert kinds.count("probe") == (partitions if has_deletes else 0)
     assert (erasure["state"], erasure["deleted_rows"], table.rows()) == ("complete", 4 * partitions, others)
     assert [crash.hits for crash in crashes] == [1, 1]
     assert aws.s3.uris(f"{stack.state_uri}/erasures/{request}/certificate.json")

@@ -20,6 +20,8 @@ pub const REMOVES: &[&str] = &["remove.path", "remove.size", "remove.deletionTim
 
 /// So many batches of rows are turned into actions on other cores, while this one unpacks the next.
 const BATCHES_AHEAD: usize = 4;
+/// As an action, a row with the statistics of many columns takes tens of kilobytes.
+const BATCH_ROWS: u64 = 512;
 
 pub type Visit<'a, T> = &'a mut (dyn FnMut(T) -> Result<()> + Send);
 
@@ -59,7 +61,7 @@ impl Piece {
             return Ok(None);
         }
         file.columns = ProjectionMask::columns(file.parquet_schema(), columns.iter().copied());
-        file.row_groups = vec![self.group];
+        (file.row_groups, file.most_rows) = (vec![self.group], BATCH_ROWS);
         let actions = |batch| {
             let at = self.file.clone();
             decode(move || actions_of::<T>(batch).map_err(|cause| Error::unreadable(at, cause)))
