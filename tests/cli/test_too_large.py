@@ -96,6 +96,22 @@ def test_too_many_manifests_are_refused_before_any_is_read(disk, lakesweep, sect
     assert f"more than the {limit} that {megabytes} MB" in report["reason"]
 
 
+def test_nothing_is_deleted_that_a_table_too_large_to_read_may_need(aws, cloud, lakesweep):
+    owner, borrower = HiveTable(aws, {"dt": "string"}), HiveTable(aws, {"dt": "string"}, "db.borrower")
+    shared = owner.add(day(-1))
+    borrower.add(day(-1), location=shared.rpartition("/")[0])
+    more = [{"Values": [str(number)]} for number in range(WHOLE)]
+    for first in range(0, WHOLE, 100):
+        batch = more[first : first + 100]
+        aws.client("glue").batch_create_partition(DatabaseName="db", TableName="borrower", PartitionInputList=batch)
+    cloud.policy({"tables": ["db.t"]} | retention(column="dt"), limits=NO_LIMIT)
+
+    outcome = lakesweep("apply", "--yes", "--json", env=ONE_MB)
+
+    assert (outcome.code, cloud.files()) == (1, {shared})
+    assert_refused(outcome.tables["db.t"], WHOLE, "partitions")
+
+
 def test_a_delta_log_of_too_many_files_is_refused(disk, lakesweep):
     table = log_of(disk, 1)
     for version in range(2, VERSIONS + 1):

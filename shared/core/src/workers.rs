@@ -64,7 +64,7 @@ pub async fn decode<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send +
     if is_single_threaded() { work() } else { DECODERS.run(work).await? }
 }
 
-/// Runs local deletions on threads of their own, so that the journal's reads and writes never queue behind them.
+/// Runs local deletions off the runtime's blocking threads, so that the journal's reads and writes never queue behind them.
 pub async fn unlink<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     if is_single_threaded() { Ok(work()) } else { WAITERS.run(work).await }
 }

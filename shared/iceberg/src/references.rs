@@ -83,9 +83,7 @@ async fn read_version(
     while let Some(list) = lists.next().await {
         let later = reading.bear(list)?.into_iter().flatten().filter(|listed| listed.sequence > read_up_to);
         manifests.extend(later.map(|listed| listed.manifest).filter(|own| seen.insert(own.path.clone())));
-        if reading.bear(room::check_manifests(manifests.len()).map_err(Into::into))?.is_none() {
-            break;
-        }
+        room::check_manifests(manifests.len())?;
     }
     manifests.iter().for_each(|manifest| visit(&manifest.path));
     manifests.retain(|manifest| !manifest.holds_no_live_file());

@@ -2,7 +2,7 @@
 
 use lakesweep_core::catalog::FileIndex;
 use lakesweep_core::policy::Snapshots;
-use lakesweep_core::{Error, Kind, Location, Result, Table};
+use lakesweep_core::{Error, Kind, Location, Refusal, Result, Table};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -52,6 +52,8 @@ impl<V> Reading<V> {
     /// Notes a failure that would only happen again. Any other is passed on: it says nothing about the table.
     pub fn bear<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         match result {
+            // Its readers can read it, so it may need any file. More memory shows which.
+            Err(error @ Error::Refused(Refusal::TooLarge { .. })) => Err(error),
             Err(error) if error.is_lasting() => {
                 self.gap.get_or_insert(error);
                 Ok(None)
