@@ -54,7 +54,8 @@ impl Loan {
             earlier.map_or_else(|| Self { borrower: table.name.clone(), ..Self::default() }, Arc::unwrap_or_clone);
         let since = loan.version.take();
         let mut visit = |place, extent| loan.add(root, &place, extent);
-        let reading = references::read(ctx, &table, since.as_ref(), history.as_deref(), &mut visit).await?;
+        let reading = references::read(ctx, &table, since.as_ref(), history.as_deref(), &mut visit).await;
+        let reading = reading.map_err(|error| references::blame(&table, error))?;
         // It is known to have pointed into these folders, and now it is not known at what.
         if reading.gap.is_some() {
             borrower.entry.folders.iter().for_each(|folder| loan.add(root, folder, Extent::Folder));
