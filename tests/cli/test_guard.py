@@ -240,12 +240,13 @@ def test_an_expired_manifest_of_deleted_entries_alone_is_still_checked(disk, app
         assert uri.rpartition("/")[2] in apply(status="failed")["reason"]
 
 
-def test_a_kept_list_that_counts_no_files_costs_none(disk, apply):
+@pytest.mark.parametrize("deleted", [0, 1000])
+def test_a_kept_list_that_counts_no_files_costs_none(disk, apply, deleted):
     table = old_table(disk)
     uri = table.current_snapshot().manifest_list
     listed = Avro.parse(disk.get(uri))
     for manifest in listed.records:
-        manifest.update(added_files_count=0, existing_files_count=0)
+        manifest.update(added_files_count=0, existing_files_count=0, deleted_files_count=deleted)
     disk.put(uri, listed.encode(), age=MONTH)
     with disk.editing(table) as metadata:
         metadata["snapshots"][-1]["summary"] = {"operation": "append"}

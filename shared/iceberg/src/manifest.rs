@@ -11,6 +11,7 @@ pub const MANIFEST_LENGTH: Name = Name(501, "manifest_length");
 pub const CONTENT_KIND: Name = Name(517, "content");
 pub const ADDED_FILES: Name = Name(504, "added_files_count");
 pub const EXISTING_FILES: Name = Name(505, "existing_files_count");
+pub const DELETED_FILES: Name = Name(506, "deleted_files_count");
 
 pub const STATUS: Name = Name(0, "status");
 pub const DATA_FILE: Name = Name(2, "data_file");
@@ -38,6 +39,7 @@ pub struct Manifest {
     pub length: u64,
     /// Version 1 need not say.
     live_files: Option<i64>,
+    deleted_files: Option<i64>,
 }
 
 impl Manifest {
@@ -51,12 +53,13 @@ impl Manifest {
 
     /// An entry's path, and the rest of it.
     fn apart(entry: Datum<'_>) -> Result<(&str, Self), String> {
-        let [path, length, added, existing] = entry.pick([MANIFEST_PATH, MANIFEST_LENGTH, ADDED_FILES, EXISTING_FILES]);
+        let [path, length, added, existing, deleted] =
+            entry.pick([MANIFEST_PATH, MANIFEST_LENGTH, ADDED_FILES, EXISTING_FILES, DELETED_FILES]);
         let counts = added.and_then(Datum::long).zip(existing.and_then(Datum::long));
         let path = valid(MANIFEST_PATH, path.and_then(Datum::text))?;
         let length = valid(MANIFEST_LENGTH, length.and_then(Datum::long))?.unsigned_abs();
         let live_files = counts.map(|(added, existing)| added.saturating_add(existing));
-        Ok((path, Self { path: String::new(), length, live_files }))
+        Ok((path, Self { path: String::new(), length, live_files, deleted_files: deleted.and_then(Datum::long) }))
     }
 
     pub fn place(&self) -> (String, u64) {
@@ -72,6 +75,11 @@ impl Manifest {
     /// Whether its list says that every entry is a deleted one.
     pub fn holds_no_live_file(&self) -> bool {
         self.live_files == Some(0)
+    }
+
+    /// Whether its list accounts for each of so many entries as a deleted one.
+    pub fn counts_all_as_deleted(&self, entries: usize) -> bool {
+        self.holds_no_live_file() && self.deleted_files == i64::try_from(entries).ok()
     }
 
     /// Visits each added and existing entry, with its `data_file`.

@@ -13,7 +13,7 @@ use lakesweep_engine::sweep::survey::Survey;
 use serde::{Deserialize, Serialize};
 
 use crate::avro::Reader;
-use crate::manifest::{File, List, Manifest, PackedList};
+use crate::manifest::{File, List, Manifest, PackedList, files_of_share};
 use crate::metadata::Snapshot;
 use crate::walk::{self, Named};
 
@@ -50,10 +50,16 @@ impl Job {
                 };
                 walk::read_counted(storage, list, parse).await?
             }
-            // If an expired list miscounts, files stay that could have gone. A kept list is not trusted so far.
-            Self::Manifest(manifest) if side == Side::Expired && manifest.holds_no_live_file() => {
-                let check = |bytes: &[u8]| Reader::new(bytes)?.check_blocks().map(|_| bytes.len() as u64);
-                (walk::read(storage, manifest.place(), check).await?, Found::Files(Vec::new()))
+            Self::Manifest(manifest) if manifest.holds_no_live_file() => {
+                let place = manifest.place();
+                // If an expired list miscounts, files stay that could have gone. A kept one must tally with the manifest.
+                let look = move |bytes: &[u8]| {
+                    let entries = Reader::new(bytes)?.check_blocks()?;
+                    let is_believed = side == Side::Expired || manifest.counts_all_as_deleted(entries);
+                    let files = if is_believed { Vec::new() } else { files_of_share(bytes, 0, 1)? };
+                    Ok((bytes.len() as u64, Found::Files(files)))
+                };
+                walk::read(storage, place, look).await?
             }
             Self::Manifest(manifest) => {
                 walk::read_files(storage, manifest).await.map(|(size, files)| (size, Found::Files(files)))?

@@ -22,6 +22,8 @@ use crate::{Context, State};
 const PARALLEL_CHUNKS: usize = 2;
 /// On disk a chunk is deleted in less time than a busy disk takes to flush its outcomes.
 const PARALLEL_LOCAL_CHUNKS: usize = 4;
+/// On disk even a few files are deleted side by side, since freeing a large one waits for the disk.
+const LOCAL_BATCHES: usize = 10;
 /// How long deletion goes on before it asks whether the other tables are due to be read again.
 const BETWEEN_UPDATES: Duration = Duration::from_secs(10);
 const NAMED_FAILURES: usize = 3;
@@ -164,7 +166,9 @@ impl Deletion<'_> {
                 Verdict::Delete => doomed.push(file),
             }
         }
-        let removals = join_all(doomed.chunks(DELETE_BATCH).map(|batch| self.delete(batch))).await;
+        let batch =
+            if root.is_local() { doomed.len().div_ceil(LOCAL_BATCHES).clamp(1, DELETE_BATCH) } else { DELETE_BATCH };
+        let removals = join_all(doomed.chunks(batch).map(|batch| self.delete(batch))).await;
         progress::note(Work::Deleted, removals.iter().flatten().filter(|own| **own == Removal::Done).count());
         settled.extend(doomed.into_iter().zip(removals.into_iter().flatten()).map(|(file, removal)| match removal {
             Removal::Done => Settled::new(file, Outcome::Deleted),

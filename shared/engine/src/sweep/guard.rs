@@ -70,7 +70,8 @@ impl Approved {
     }
 
     pub fn check_key(&self, key: &str) -> Result<(), Refusal> {
-        let escapes = self.root.is_local() && (key.starts_with('/') || key.split('/').any(|part| part == ".."));
+        let climbs = || key.contains("..") && key.split('/').any(|part| part == "..");
+        let escapes = self.root.is_local() && (key.starts_with('/') || climbs());
         if key.is_empty() || escapes { Err(Refusal::KeyOutside(key.to_owned())) } else { Ok(()) }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::io;
 
 use jiff::Timestamp;
 use lakesweep_core::clock::{self, new_id};
@@ -176,6 +177,27 @@ pub struct Line<'a> {
     pub time: Cow<'a, str>,
 }
 
+impl Line<'_> {
+    /// Writes itself once for each file, whose key continues its own. Its size is 0, and becomes the file's.
+    fn repeat_for<'a>(&self, files: impl ExactSizeIterator<Item = &'a Doomed>, text: &mut Vec<u8>) -> io::Result<()> {
+        const USUAL_KEY: usize = 128;
+        let line = serde_json::to_string(self)?;
+        // No text can hold this, since its quotes would be escaped.
+        let (head, tail) = line.split_once(r#"","size":0"#).ok_or_else(|| io::Error::other("a line has no size"))?;
+        let mut quoted = Vec::new();
+        text.reserve(files.len() * (line.len() + USUAL_KEY));
+        for file in files {
+            quoted.clear();
+            serde_json::to_writer(&mut quoted, &file.key)?;
+            [head.as_bytes(), &quoted[1..], br#","size":"#].iter().for_each(|piece| text.extend_from_slice(piece));
+            serde_json::to_writer(&mut *text, &file.size)?;
+            text.extend_from_slice(tail.as_bytes());
+            text.push(b'\n');
+        }
+        Ok(())
+    }
+}
+
 /// The rules to name in the log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rules {
@@ -204,6 +226,13 @@ impl Settled {
 
     pub fn failed(file: Doomed, cause: Cause) -> Self {
         Self { error: Some(cause), ..Self::new(file, Outcome::Failed) }
+    }
+
+    /// Whether their lines differ in nothing but key and size.
+    fn is_like(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other]
+            .map(|Self { file, outcome, error, needed_by }| (file.reason, &file.version_id, outcome, error, needed_by));
+        ours == theirs
     }
 }
 
@@ -241,13 +270,14 @@ impl Intent {
     pub async fn record(&self, state: &State, chunk: u32, rules: &Rules, settled: &[Settled]) -> Result<()> {
         let (root, time) = (self.root.to_string(), format!("{:.3}", clock::now()));
         let mut text = Vec::new();
-        for Settled { file, outcome, error, needed_by } in settled {
+        for alike in settled.chunk_by(Settled::is_like) {
+            let Settled { file, outcome, error, needed_by } = &alike[0];
             let line = Line {
                 version: Format::Journal.version(),
                 run: self.run.as_str().into(),
                 table: self.table.as_str().into(),
-                key: [&root, "/", &file.key].concat(),
-                size: file.size,
+                key: format!("{root}/"),
+                size: 0,
                 rule: rules.behind(file.reason).into(),
                 reason: file.reason,
                 outcome: *outcome,
@@ -256,9 +286,8 @@ impl Intent {
                 needed_by: needed_by.as_deref().map(Into::into),
                 time: time.as_str().into(),
             };
-            serde_json::to_writer(&mut text, &line)
+            line.repeat_for(alike.iter().map(|settled| &settled.file), &mut text)
                 .map_err(|error| Error::request("write the journal", error.to_string()))?;
-            text.push(b'\n');
         }
         state.storage().write(&self.outcomes(state, chunk), state.veil_bytes(text)).await
     }
@@ -286,4 +315,35 @@ pub async fn read_lines(state: &State, file: &Location) -> Result<Vec<Line<'stat
     let text = state.unveil_bytes(&text);
     let lines = serde_json::Deserializer::from_slice(&text).into_iter();
     lines.collect::<Result<_, _>>().map_err(|error| Error::unreadable(file, error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeated_line_is_as_if_each_were_written_alone() {
+        let odd = "\\\",\"size\":0\n\u{1}é\\";
+        let line = |key: &str, size| Line {
+            version: 1,
+            run: odd.into(),
+            table: odd.into(),
+            key: format!("{odd}/{key}"),
+            size,
+            rule: odd.into(),
+            version_id: None,
+            reason: Reason::Orphan,
+            outcome: Outcome::Failed,
+            error: Some(odd.into()),
+            needed_by: None,
+            time: "now".into(),
+        };
+        let files = [(odd, 0), ("a", u64::MAX)].map(|(key, size)| Doomed::new(key.into(), size, Reason::Orphan));
+        let mut text = Vec::new();
+
+        line("", 0).repeat_for(files.iter(), &mut text).unwrap();
+
+        let alone = files.map(|file| serde_json::to_string(&line(&file.key, file.size)).unwrap() + "\n");
+        assert_eq!(String::from_utf8(text).unwrap(), alone.concat());
+    }
 }

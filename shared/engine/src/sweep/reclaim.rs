@@ -292,7 +292,7 @@ impl Reclaim<'_> {
         }
         let Some(approved) = approved else {
             survey.spool.record(self.ctx, &self.table.name, &survey.root, |file| {
-                verdict(survey, Mode::Apply, file) == Verdict::Delete
+                verdict(survey, Mode::Apply, file, survey.census.get(hash(&file.key))) == Verdict::Delete
             });
             for (reason, tally) in &survey.planned {
                 self.report.count_deleted(*reason, *tally);
@@ -374,12 +374,14 @@ impl Judge for LatestState<'_> {
         let (history, survey) = &mut *self.table.lock().await;
         history.refresh().await?;
         let _ = history.trace(survey, Deadline::NEVER).await?;
-        Ok(files.iter().map(|file| verdict(survey, self.mode, file)).collect())
+        // Lookups that follow one another closely wait for memory together.
+        let hashes: Vec<_> = files.iter().map(|file| hash(&file.key)).collect();
+        let marks: Vec<_> = hashes.into_iter().map(|id| survey.census.get(id)).collect();
+        Ok(files.iter().zip(marks).map(|(file, mark)| verdict(survey, self.mode, file, mark)).collect())
     }
 }
 
-fn verdict(survey: &Survey, mode: Mode, file: &Doomed) -> Verdict {
-    let mark = survey.census.get(hash(&file.key));
+fn verdict(survey: &Survey, mode: Mode, file: &Doomed, mark: Option<Mark>) -> Verdict {
     let gone = survey.listing_began && mark.is_some_and(|mark| !mark.has(Mark::SEEN));
     if mark.is_some_and(|mark| mark.has(Mark::LIVE)) {
         return Verdict::Settled(Outcome::Kept);

@@ -6,8 +6,8 @@ use serde_json::json;
 use super::summaries::Summaries;
 use crate::avro::{Datum, Name, Reader, Value, Writer};
 use crate::manifest::{
-    ADDED_FILES, CONTENT_KIND, DATA_FILE, EXISTING_FILES, MANIFEST_LENGTH, MANIFEST_PATH, Manifest, RECORD_COUNT,
-    STATUS, required,
+    ADDED_FILES, CONTENT_KIND, DATA_FILE, DELETED_FILES, EXISTING_FILES, MANIFEST_LENGTH, MANIFEST_PATH, Manifest,
+    RECORD_COUNT, STATUS, required,
 };
 use crate::metadata::Snapshot;
 
@@ -23,7 +23,7 @@ const UPPER: Name = Name(511, "upper_bound");
 const KEY_METADATA: Name = Name(519, "key_metadata");
 const FIRST_ROW_ID: Name = Name(520, "first_row_id");
 /// Each is indexed by an entry's status: existing, added, deleted.
-const FILES: [Name; 3] = [EXISTING_FILES, ADDED_FILES, Name(506, "deleted_files_count")];
+const FILES: [Name; 3] = [EXISTING_FILES, ADDED_FILES, DELETED_FILES];
 const ROWS: [Name; 3] =
     [Name(513, "existing_rows_count"), Name(512, "added_rows_count"), Name(514, "deleted_rows_count")];
 
