@@ -1,6 +1,5 @@
 """A rewrite takes small row groups page by page, and keeps the compressed bytes of values that never repeat."""
 
-import io
 import json
 import random
 
@@ -10,24 +9,13 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
-from testbed import delta, traces
+from testbed import traces
 from testbed.aging import NO_HISTORY, sweep
 from testbed.erasing import erase, progress
 from testbed.repetition import FILTERS, SCHEMA, rows
 from testbed.tables import Delta, Iceberg
 
 COUNT = 11_000
-
-
-def add(table, data, **style):
-    """Adds a file that PyArrow has written in this style."""
-    body, name = io.BytesIO(), f"part-{table.commits()}.parquet"
-    pq.write_table(data, body, **({"compression": "zstd"} | style))
-    table.lake.put(f"{table.location}/{name}", body.getvalue())
-    stats = json.dumps({"numRecords": len(data)})
-    file = {"path": name, "size": body.tell(), "partitionValues": {}, "modificationTime": 1, "stats": stats}
-    table.commit(delta.add(file | {"dataChange": True}))
-    return f"{table.location}/{name}"
 
 
 def end_of_first_page(table, file, column):
@@ -66,7 +54,7 @@ def test_files_in_any_style_give_the_same_rows_and_true_statistics(disk, lakeswe
     table, dice, written = Delta(disk, SCHEMA, properties={}), random.Random(seed), []
     for count in dice.sample([3, 700, COUNT, COUNT, 2 * COUNT], 4):
         written.append(rows(sum(map(len, written)), count))
-        add(table, written[-1], **any_style(dice))
+        table.add(written[-1], **any_style(dice))
     before = [table.ids(where) for where in FILTERS[:4]]
     table.policy(compact={})
 
@@ -83,7 +71,7 @@ def test_files_in_any_style_give_the_same_rows_and_true_statistics(disk, lakeswe
 @pytest.mark.parametrize("seed", range(6))
 def test_rows_that_go_from_files_in_any_style_leave_the_others_and_no_trace(disk, lakesweep, seed):
     table, dice, data = Delta(disk, SCHEMA, properties={}), random.Random(seed), rows(0, 3 * COUNT)
-    add(table, data, **any_style(dice))
+    table.add(data, **any_style(dice))
     first = dice.randrange(2 * COUNT)
     ids = {0, len(data) - 1, *dice.sample(range(len(data)), 5), *range(first, first + dice.choice([1, 9000]))}
     going = data.take(sorted(ids))
@@ -104,7 +92,7 @@ def test_rows_that_go_from_files_in_any_style_leave_the_others_and_no_trace(disk
 
 def test_an_erasure_compresses_only_the_pages_that_lose_a_row(disk, lakesweep):
     table, data = Delta(disk, SCHEMA, properties={}), rows(0, 6 * COUNT)
-    page = end_of_first_page(table, add(table, data, use_dictionary=False, data_page_size=100_000), "token")
+    page = end_of_first_page(table, table.add(data, use_dictionary=False, data_page_size=100_000), "token")
     table.policy(**NO_HISTORY)
 
     progress(erase(lakesweep, values=(str(6 * COUNT - 1),), column="id"), "complete")
@@ -117,7 +105,7 @@ def test_an_erasure_compresses_only_the_pages_that_lose_a_row(disk, lakesweep):
 @pytest.mark.parametrize(("use_dictionary", "version"), [(True, "1.0"), (False, "1.0"), (False, "2.0")])
 def test_values_that_never_repeat_are_not_compressed_again(disk, lakesweep, use_dictionary, version):
     table, style = Delta(disk, SCHEMA, properties={}), {"use_dictionary": use_dictionary, "data_page_version": version}
-    files = [add(table, rows(first, 2 * COUNT), **style) for first in (0, 2 * COUNT)]
+    files = [table.add(rows(first, 2 * COUNT), **style) for first in (0, 2 * COUNT)]
     pages = [end_of_first_page(table, files[1], column) for column in ("id", "token", "rare")]
     table.policy(compact={})
 
@@ -145,7 +133,7 @@ def test_a_table_that_asks_for_a_higher_level_has_every_page_compressed_again(di
 @pytest.mark.parametrize("use_dictionary", [True, False])
 def test_a_damaged_page_is_not_carried_into_a_larger_file(disk, lakesweep, use_dictionary):
     table = Delta(disk, SCHEMA, properties={})
-    files = [add(table, rows(first, 2 * COUNT), use_dictionary=use_dictionary) for first in (0, 2 * COUNT)]
+    files = [table.add(rows(first, 2 * COUNT), use_dictionary=use_dictionary) for first in (0, 2 * COUNT)]
     disk.put(files[1], disk.get(files[1]).replace(end_of_first_page(table, files[1], "token"), bytes(200)))
     table.policy(compact={})
 
@@ -155,7 +143,7 @@ def test_a_damaged_page_is_not_carried_into_a_larger_file(disk, lakesweep, use_d
 
 def test_an_erasure_takes_the_other_row_groups_by_their_pages_where_it_cannot_copy_them(disk, lakesweep):
     table, data = Delta(disk, SCHEMA, properties={}), rows(0, 3 * COUNT)
-    add(table, data, row_group_size=COUNT, compression="snappy")
+    table.add(data, row_group_size=COUNT, compression="snappy")
     person = data["token"][COUNT + 5].as_py()
     table.policy(**NO_HISTORY)
 

@@ -1,5 +1,6 @@
 """An Iceberg table of PyIceberg's and a Delta table of delta-rs's behind one interface, for the steps that rewrite."""
 
+import io
 import json
 import struct
 import uuid
@@ -176,6 +177,16 @@ class Delta(Written):
         properties = deltalake.WriterProperties(max_row_group_size=row_group, compression="SNAPPY")
         with delta.on_disk(self.lake, self.location) as folder:
             deltalake.write_deltalake(folder, rows, mode="append", schema_mode="merge", writer_properties=properties)
+
+    def add(self, rows: pa.Table, **style: Any) -> str:
+        """Adds a file that PyArrow has written in this style."""
+        body, name = io.BytesIO(), f"part-{self.commits()}.parquet"
+        pq.write_table(rows, body, **({"compression": "zstd"} | style))
+        self.lake.put(f"{self.location}/{name}", body.getvalue())
+        stats = json.dumps({"numRecords": len(rows)})
+        file = {"path": name, "size": body.tell(), "partitionValues": {}, "modificationTime": 1, "stats": stats}
+        self.commit(delta.add(file | {"dataChange": True}))
+        return f"{self.location}/{name}"
 
     def rows(self, where: str = "true") -> list[Json]:
         return delta.read(self.lake, self.location, where=where)

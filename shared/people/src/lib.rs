@@ -19,5 +19,5 @@ pub use self::finding::{Finding, Unread};
 pub use self::lookout::{Constants, Lookout, file_id};
 pub use self::people::{Identifier, People, Person, readings};
 pub use self::spelling::is_distinctive;
-pub use self::subject::{NearMatches, Subject, Value, Verdict, typed_number};
+pub use self::subject::{Hit, NearMatches, Subject, Value, Verdict, typed_number};
 pub use self::values::{Sheet, is_same_name, read_identifiers};

@@ -94,6 +94,7 @@ impl DeleteFile {
             rows_per_file: 0,
             has_page_index: false,
             spool: None,
+            spent: Default::default(),
         });
         for (target, rows) in deleted {
             let mut rows = rows.iter().map(u64::cast_signed).peekable();

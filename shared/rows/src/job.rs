@@ -20,7 +20,7 @@ use crate::files::Paging;
 use crate::masks::columns_for;
 use crate::order::{Order, sort_keys};
 use crate::rows::Reading;
-use crate::sink::{Destination, Sink};
+use crate::sink::{Destination, Sink, Spent};
 use crate::sorter::Sorter;
 use crate::stored_schema::parquet_schema;
 use crate::trail::Spool;
@@ -62,6 +62,7 @@ pub struct Job {
     pub merges: bool,
     /// Set if the commit must know where each row has gone.
     pub spool: Option<Arc<Spool>>,
+    pub spent: Spent,
 }
 
 impl Job {
@@ -87,6 +88,7 @@ impl Job {
             touched: Vec::new(),
             merges: false,
             spool: None,
+            spent: Spent::default(),
         }
     }
 
@@ -135,6 +137,7 @@ impl Job {
             rows_per_file: rows / (bytes / self.target).max(1),
             has_page_index: true,
             spool: None,
+            spent: self.spent.clone(),
         }
     }
 

@@ -24,6 +24,7 @@ mod pages;
 mod parquet_batches;
 mod parquet_file;
 mod parquet_footer;
+mod repeated_texts;
 mod rows;
 mod schema;
 mod serde_row;
@@ -55,6 +56,7 @@ pub use self::rows::Reading;
 pub use self::schema::{column_type, decimal_type, field_path};
 pub use self::serde_row::Cell;
 pub use self::shape::{ALIASES, DEFAULT, LOGICAL, Shape, UUID, VARIANT, field, field_id, variant_type, with_fact};
+pub use self::sink::Spent;
 pub use self::trail::{Spool, Trail};
 pub use self::verbatim::Touched;
 

@@ -9,6 +9,7 @@ use arrow_schema::Fields;
 use lakesweep_core::progress::{self, Work};
 use lakesweep_core::storage::{NewFile, Protection};
 use lakesweep_core::{Result, Storage, clock, locate};
+use parking_lot::Mutex;
 use parquet::basic::Type as Physical;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
@@ -46,7 +47,12 @@ pub struct Destination {
     pub has_page_index: bool,
     /// Set if each file is to have a [`Trail`].
     pub spool: Option<Arc<Spool>>,
+    pub spent: Spent,
 }
+
+/// The writers of finished files, until later ones have their buffers. Jobs that follow one another share them.
+#[derive(Clone, Default)]
+pub struct Spent(Arc<Mutex<Vec<Writer>>>);
 
 struct Open {
     uri: String,
@@ -57,8 +63,6 @@ struct Open {
 pub struct Sink {
     to: Destination,
     open: Option<Open>,
-    /// That of the last file, until the next has its buffers.
-    spent: Option<Writer>,
     /// That of the open file, or of the next.
     trail: Option<Trail>,
     outputs: Vec<Output>,
@@ -69,7 +73,7 @@ pub struct Sink {
 
 impl Sink {
     pub fn new(to: Destination) -> Self {
-        Self { to, open: None, spent: None, trail: None, outputs: Vec::new(), calendar: None, twins: Vec::new() }
+        Self { to, open: None, trail: None, outputs: Vec::new(), calendar: None, twins: Vec::new() }
     }
 
     /// The sink for rows whose early dates, if they have any, are in `calendar`.
@@ -113,7 +117,7 @@ impl Sink {
             rows: if rows > 0.0 { rows as usize } else { usize::MAX },
         };
         let mut writer = Writer::new(&self.to, stored, properties.build(), limits)?;
-        if let Some(spent) = self.spent.take() {
+        if let Some(spent) = self.to.spent.0.lock().pop() {
             writer.inherit(spent);
         }
         let uri = format!("{}{}.{}", self.to.stem, clock::new_id(), encoding.extension());
@@ -197,7 +201,7 @@ impl Sink {
             leaves,
             row_group_offsets: row_group_offsets(&footer),
         });
-        self.spent = Some(writer);
+        self.to.spent.0.lock().push(writer);
         Ok(())
     }
 

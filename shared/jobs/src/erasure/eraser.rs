@@ -249,6 +249,13 @@ impl Eraser<'_> {
         Some(question.filter(Question::is_by_column))
     }
 
+    /// A file ages by its youngest row, so joining files would put off their retention or archiving. It would undo an order too.
+    fn may_join(&self) -> bool {
+        let Terms { retention, archive, compact, keep_at_least, .. } = &self.terms;
+        let is_ordered = compact.as_ref().is_some_and(|own| !own.sort_by.is_empty() || !own.zorder_by.is_empty());
+        retention.is_none() && archive.is_none() && keep_at_least.is_empty() && !is_ordered
+    }
+
     /// A plain file's rows are at least as old as the file.
     fn check_no_minimum_age(&self) -> Result<()> {
         let latest_ms = self.holding().map(|trace| trace.version.modified_ms).max();
@@ -277,6 +284,7 @@ impl Eraser<'_> {
         let goal = Goal {
             doomed: holding.map(|trace| (trace.at(), probe_of(&trace.finding).filter(|_| is_like_a_probe))).collect(),
             floor,
+            may_join: self.may_join(),
             ledger_key: Some(self.standing.ledger_key()),
             ..goal_of(lookout, &self.request.summary.id)
         };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use lakesweep_core::storage::Protection;
+use lakesweep_engine::tasks::load_of;
 use lakesweep_rows::{Input, Layout, LayoutOrigin, Touched};
 
 /// A group is one core's work, and must fit in the time that a function keeps in hand.
@@ -63,6 +64,8 @@ pub struct Packing<'a> {
     pub has_time: bool,
     /// What is left of the bytes that the run may compact.
     pub allowance: u64,
+    /// Small files that lose rows are joined until they make this load. At 0 each is rewritten alone.
+    pub joined_load: u64,
 }
 
 fn bytes(files: &[&Candidate]) -> u64 {
@@ -100,9 +103,28 @@ impl Packing<'_> {
         }
         let merged: std::collections::HashSet<_> =
             groups.iter().flat_map(|group| &group.inputs).map(Arc::as_ptr).collect();
-        let alone = candidates.iter().filter(|file| file.forced && !merged.contains(&Arc::as_ptr(&file.input)));
-        let alone: Vec<_> = alone.map(|file| Group::of(vec![file.input.clone()], false)).collect();
-        alone.into_iter().chain(groups).collect()
+        let others = candidates.iter().filter(|file| file.forced && !merged.contains(&Arc::as_ptr(&file.input)));
+        self.join(others).into_iter().chain(groups).collect()
+    }
+
+    /// Groups for files that only lose rows. Small ones take much less room together, since they share dictionaries.
+    fn join<'c>(&self, files: impl Iterator<Item = &'c Candidate>) -> Vec<Group> {
+        let (mut groups, mut open) = (Vec::new(), IndexMap::<_, (Vec<_>, u64)>::new());
+        for Candidate { input, protection, .. } in files {
+            if input.size > SMALL_GROUP_BYTES || !input.masks.is_empty() {
+                groups.push(vec![input.clone()]);
+                continue;
+            }
+            let (inputs, load) = open.entry((input.partition, protection)).or_default();
+            inputs.push(input.clone());
+            *load += load_of(input.size);
+            if *load >= self.joined_load {
+                groups.push(std::mem::take(inputs));
+                *load = 0;
+            }
+        }
+        groups.extend(open.into_values().map(|(inputs, _)| inputs).filter(|inputs| !inputs.is_empty()));
+        groups.into_iter().map(|inputs| Group::of(inputs, false)).collect()
     }
 
     /// The files of one partition that are worth rewriting, in the table's order.

@@ -1,45 +1,99 @@
 //! The dictionary of a column chunk.
 //!
-//! A large one lies outside a core's cache, and a lookup then mostly waits for memory. So values are looked up a block
-//! at a time, and what they need is fetched beforehand, all at once. A library's hash table does not allow that.
+//! A large one lies outside a core's cache, and a lookup then mostly waits for memory. So a number or a short text is
+//! settled by one cache line, and the lines for a block of values are fetched beforehand, all at once. A library's hash
+//! table allows neither.
 
 use std::hash::{BuildHasher, Hasher};
-use std::hint::black_box;
+use std::hint::{black_box, select_unpredictable};
 
 use foldhash::fast::RandomState;
 
 use super::values::{self, TEXT};
 
+/// Any place in it must fit in the upper three bytes of a [`Key::tail`].
 pub const LARGEST_DICTIONARY: usize = 4 << 20;
 pub const BLOCK: usize = 128;
 pub const NO_INDEX: u32 = u32::MAX;
-const FIRST_SLOTS: usize = 256;
-/// A table of more slots is worth fetching from ahead of time.
-const CACHED_SLOTS: usize = 1 << 14;
+const WAYS: usize = 4;
+const FIRST_BUCKETS: usize = 32;
+/// A table of more buckets is worth fetching from ahead of time.
+const CACHED_BUCKETS: usize = 1 << 10;
+/// A smaller table grows fourfold, and a larger one twofold.
+const MANY_BUCKETS: usize = 1 << 13;
+const LONGEST_IN_KEY: usize = 11;
+const LONG: u8 = u8::MAX;
 
-/// Some bits of an entry's hash, its index, and where it starts. An empty slot is zero.
+/// A number or a short text itself, or the hash of a long text.
+#[derive(Clone, Copy, Default)]
+struct Key {
+    head: u64,
+    /// Its low byte is the length plus one, or [`LONG`]. Above that lies the end of a short text, or in a bucket the
+    /// place of a long one.
+    tail: u32,
+}
+
+impl Key {
+    fn is_long(self) -> bool {
+        self.tail as u8 == LONG
+    }
+}
+
+/// A key's tail and its index. A free slot is zero.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Slot(u64);
 
 impl Slot {
-    /// Enough for any place in the largest dictionary.
-    const BITS: u32 = LARGEST_DICTIONARY.ilog2();
-    const MASK: u64 = (1 << Self::BITS) - 1;
+    const NOT_FOUND: Self = Self((NO_INDEX as u64) << 32);
 
-    fn new(hash: u64, index: usize, start: usize) -> Self {
-        Self((hash | 1 << 63) >> (2 * Self::BITS) << (2 * Self::BITS) | (index as u64) << Self::BITS | start as u64)
+    fn new(tail: u32, index: usize) -> Self {
+        Self((index as u64) << 32 | u64::from(tail))
     }
 
-    fn may_be(self, hash: u64) -> bool {
-        (self.0 ^ (hash | 1 << 63)) >> (2 * Self::BITS) == 0
+    fn tail(self) -> u32 {
+        self.0 as u32
     }
 
     fn index(self) -> u32 {
-        (self.0 >> Self::BITS & Self::MASK) as u32
+        (self.0 >> 32) as u32
     }
 
-    fn start(self) -> usize {
-        (self.0 & Self::MASK) as usize
+    fn start_of_long(self) -> usize {
+        self.tail() as usize >> 8
+    }
+}
+
+/// One cache line. Keys that do not fit go to the next.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+struct Bucket {
+    heads: [u64; WAYS],
+    slots: [Slot; WAYS],
+}
+
+impl Bucket {
+    #[inline(always)]
+    fn find(&self, key: Key) -> Slot {
+        let compared = if key.is_long() { LONG.into() } else { u32::MAX };
+        self.heads.iter().zip(self.slots).fold(Slot::NOT_FOUND, |found, (head, slot)| {
+            let difference = (head ^ key.head) | u64::from((slot.tail() ^ key.tail) & compared);
+            select_unpredictable(difference == 0, slot, found)
+        })
+    }
+
+    #[inline(always)]
+    fn taken(&self) -> usize {
+        self.slots.iter().map(|slot| usize::from(*slot != Slot::default())).sum()
+    }
+
+    /// Whether there was room.
+    #[inline(always)]
+    fn put(&mut self, head: u64, slot: Slot) -> bool {
+        let way = self.taken();
+        if way < WAYS {
+            (self.heads[way], self.slots[way]) = (head, slot);
+        }
+        way < WAYS
     }
 }
 
@@ -48,15 +102,15 @@ pub struct Dictionary<const WIDTH: usize> {
     pub plain: Vec<u8>,
     len: usize,
     most_bytes: usize,
-    /// A power of two, of which at most half are taken.
-    slots: Vec<Slot>,
+    /// A power of two, with at most four fifths of their slots taken.
+    buckets: Vec<Bucket>,
     hasher: RandomState,
 }
 
 impl<const WIDTH: usize> Dictionary<WIDTH> {
     pub fn new(most_bytes: usize) -> Self {
-        let (most_bytes, slots) = (most_bytes.min(LARGEST_DICTIONARY), vec![Slot::default(); FIRST_SLOTS]);
-        Self { plain: Vec::new(), len: 0, most_bytes, slots, hasher: RandomState::default() }
+        let (most_bytes, buckets) = (most_bytes.min(LARGEST_DICTIONARY), vec![Bucket::default(); FIRST_BUCKETS]);
+        Self { plain: Vec::new(), len: 0, most_bytes, buckets, hasher: RandomState::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -68,89 +122,139 @@ impl<const WIDTH: usize> Dictionary<WIDTH> {
     }
 
     pub fn bytes_in_memory(&self) -> usize {
-        self.plain.capacity() + size_of_val(&self.slots[..])
+        self.plain.capacity() + size_of_val(&self.buckets[..])
     }
 
     #[inline(always)]
-    fn hash(&self, value: &[u8]) -> u64 {
-        let mut state = self.hasher.build_hasher();
-        match value.first_chunk().filter(|_| WIDTH == 8) {
-            Some(number) => state.write_u64(u64::from_le_bytes(*number)),
-            None => state.write(value),
+    fn key(&self, value: &[u8]) -> Key {
+        let value = if WIDTH == TEXT { value } else { &value[..WIDTH] };
+        let length = value.len() as u32 + 1;
+        if value.len() > LONGEST_IN_KEY {
+            let mut state = self.hasher.build_hasher();
+            state.write(value);
+            return Key { head: state.finish(), tail: LONG.into() };
         }
-        state.finish()
+        let end = value.last_chunk().filter(|_| WIDTH == TEXT).map_or(0, |end| u32::from_le_bytes(*end) & !0xff);
+        let head = match (value.first_chunk(), value.first_chunk()) {
+            (Some(eight), _) => u64::from_le_bytes(*eight),
+            (_, Some(four)) => u32::from_le_bytes(*four).into(),
+            _ => value.iter().fold(0, |head, byte| head << 8 | u64::from(*byte)),
+        };
+        Key { head, tail: end | length }
     }
 
+    /// The first bucket in which to look for a key.
     #[inline(always)]
-    fn holds_at(&self, start: usize, value: &[u8]) -> bool {
-        if WIDTH == TEXT {
-            values::split::<WIDTH>(&self.plain[start..]).next() == Some(value)
+    fn home(&self, key: Key) -> usize {
+        let mut state = self.hasher.build_hasher();
+        state.write_u64(key.head);
+        state.write_u32(if key.is_long() { 0 } else { key.tail });
+        state.finish() as usize & (self.buckets.len() - 1)
+    }
+
+    fn after(&self, bucket: usize) -> usize {
+        (bucket + 1) & (self.buckets.len() - 1)
+    }
+
+    /// Whether what was `found` for a key is the value's own slot.
+    #[inline(always)]
+    fn is_own<'a>(&self, found: Slot, key: Key, value: impl FnOnce() -> &'a [u8]) -> bool {
+        if WIDTH == TEXT && key.is_long() && found != Slot::NOT_FOUND {
+            values::split::<WIDTH>(&self.plain[found.start_of_long()..]).next() == Some(value())
         } else {
-            self.plain[start..][..WIDTH] == value[..WIDTH]
+            found != Slot::NOT_FOUND
         }
     }
 
     fn grow(&mut self) {
-        let mut slots = vec![Slot::default(); if self.slots.len() < CACHED_SLOTS { 4 } else { 2 } * self.slots.len()];
-        let (mask, mut start) = (slots.len() - 1, 0);
-        for (index, value) in values::split::<WIDTH>(&self.plain).enumerate() {
-            let hash = self.hash(value);
-            let mut at = hash as usize & mask;
-            while slots[at] != Slot::default() {
-                at = (at + 1) & mask;
+        let count = if self.buckets.len() < MANY_BUCKETS { 4 } else { 2 } * self.buckets.len();
+        for bucket in std::mem::replace(&mut self.buckets, vec![Bucket::default(); count]) {
+            for (head, slot) in bucket.heads.into_iter().zip(bucket.slots).take(bucket.taken()) {
+                let mut at = self.home(Key { head, tail: slot.tail() });
+                while !self.buckets[at].put(head, slot) {
+                    at = self.after(at);
+                }
             }
-            slots[at] = Slot::new(hash, index, start);
-            start += value.len() + if WIDTH == TEXT { 4 } else { 0 };
         }
-        self.slots = slots;
     }
 
+    /// Adds the value if it is new.
     #[inline(always)]
-    fn index_of(&mut self, hash: u64, value: &[u8]) -> u32 {
-        let mask = self.slots.len() - 1;
-        let mut at = hash as usize & mask;
-        while self.slots[at] != Slot::default() {
-            if self.slots[at].may_be(hash) && self.holds_at(self.slots[at].start(), value) {
-                return self.slots[at].index();
+    fn index_of(&mut self, value: &[u8], key: Key, mut at: usize) -> u32 {
+        let tail = if key.is_long() { (self.plain.len() as u32) << 8 | key.tail } else { key.tail };
+        loop {
+            let found = self.buckets[at].find(key);
+            if self.is_own(found, key, || value) {
+                return found.index();
             }
-            at = (at + 1) & mask;
+            if self.buckets[at].put(key.head, Slot::new(tail, self.len)) {
+                values::append::<WIDTH>(value, &mut self.plain);
+                self.len += 1;
+                return self.len as u32 - 1;
+            }
+            at = self.after(at);
         }
-        self.slots[at] = Slot::new(hash, self.len, self.plain.len());
-        values::append::<WIDTH>(value, &mut self.plain);
-        self.len += 1;
-        self.len as u32 - 1
     }
 
-    /// Reads the slots of these hashes and then their entries, in loops whose steps do not wait for one another.
-    fn fetch(&self, hashes: &[u64]) {
-        let (mask, mut starts) = (self.slots.len() - 1, [0; BLOCK]);
-        for (start, hash) in starts.iter_mut().zip(hashes) {
-            let [first, second] = [0, 1].map(|step| self.slots[(*hash as usize + step) & mask]);
-            *start = std::hint::select_unpredictable(first.may_be(*hash), first, second).start();
+    fn is_large(&self) -> bool {
+        self.buckets.len() > CACHED_BUCKETS
+    }
+
+    /// Brings buckets into the cache, in a loop whose steps do not wait for one another.
+    #[inline(always)]
+    fn fetch(&self, buckets: impl Iterator<Item = usize>) {
+        if self.is_large() {
+            black_box(buckets.fold(0, |all, at| all ^ self.buckets[at].heads[0]));
         }
-        black_box(starts[..hashes.len()].iter().fold(0, |all, start| all ^ self.plain.get(*start).unwrap_or(&0)));
+    }
+
+    /// What each key has in its home.
+    fn find_all(&self, keys: &[Key], homes: &[usize]) -> [Slot; BLOCK] {
+        let mut found = [Slot::NOT_FOUND; BLOCK];
+        self.fetch(homes.iter().copied());
+        for ((found, key), home) in found.iter_mut().zip(keys).zip(homes) {
+            *found =
+                self.buckets[*home].find(if WIDTH == TEXT { *key } else { Key { tail: WIDTH as u32 + 1, ..*key } });
+        }
+        if self.is_large() && WIDTH == TEXT && keys.first().is_some_and(|key| key.is_long()) {
+            black_box(found.iter().fold(0, |all, slot| all ^ self.plain.get(slot.start_of_long()).unwrap_or(&0)));
+        }
+        found
     }
 
     /// Fills in `indices` for up to a [`BLOCK`] of picks. Answers with how many picks have one, which is all of them
     /// unless the dictionary has become full.
     pub fn intern<'a>(&mut self, picks: &[u32], indices: &mut [u32], value: impl Fn(u32) -> &'a [u8]) -> usize {
-        let (mut unknown, mut hashes, mut count) = ([0; BLOCK + 1], [0; BLOCK], 0);
+        let (mut unknown, mut count) = ([0; BLOCK + 1], 0);
         for pick in picks {
             unknown[count] = *pick;
             count += usize::from(indices[*pick as usize] == NO_INDEX);
         }
-        hashes.iter_mut().zip(&unknown[..count]).for_each(|(hash, pick)| *hash = self.hash(value(*pick)));
-        if 2 * (self.len + count) > self.slots.len() {
+        if count == 0 {
+            return picks.len();
+        }
+        if 5 * (self.len + count) > 4 * WAYS * self.buckets.len() {
             self.grow();
         }
-        if self.slots.len() > CACHED_SLOTS {
-            self.fetch(&hashes[..count]);
+        let (mut keys, mut homes) = ([Key::default(); BLOCK], [0; BLOCK]);
+        for ((key, home), pick) in keys.iter_mut().zip(&mut homes).zip(&unknown[..count]) {
+            *key = self.key(value(*pick));
+            *home = self.home(*key);
         }
-        for (pick, hash) in unknown[..count].iter().zip(hashes) {
+        let found = self.find_all(&keys[..count], &homes[..count]);
+        let (mut unsettled, mut left) = ([0; BLOCK + 1], 0);
+        for at in 0..count {
+            let is_own = self.is_own(found[at], keys[at], || value(unknown[at]));
+            indices[unknown[at] as usize] = select_unpredictable(is_own, found[at].index(), NO_INDEX);
+            unsettled[left] = at;
+            left += usize::from(!is_own);
+        }
+        self.fetch(unsettled[..left].iter().map(|at| self.after(homes[*at])));
+        for at in unsettled[..left].iter().copied() {
             if self.is_full() {
                 return picks.iter().take_while(|pick| indices[**pick as usize] != NO_INDEX).count();
             }
-            indices[*pick as usize] = self.index_of(hash, value(*pick));
+            indices[unknown[at] as usize] = self.index_of(value(unknown[at]), keys[at], homes[at]);
         }
         picks.len()
     }
@@ -173,5 +277,28 @@ mod tests {
         assert!((200_000..200_010).contains(&dictionary.plain.len()));
         assert!(picks[..taken].iter().all(|pick| entries[indices[*pick as usize] as usize] == text(*pick)));
         assert_eq!(entries.len(), texts[..taken].iter().collect::<std::collections::HashSet<_>>().len());
+    }
+
+    fn check_apart<const WIDTH: usize>(all: &[Vec<u8>]) {
+        let (picks, mut indices) = (Vec::from_iter(0..all.len() as u32), vec![NO_INDEX; all.len()]);
+        let mut dictionary = Dictionary::<WIDTH>::new(LARGEST_DICTIONARY);
+        for block in picks.chunks(BLOCK) {
+            assert_eq!(dictionary.intern(block, &mut indices, |pick| &all[pick as usize]), block.len());
+        }
+        let entries: Vec<_> = values::split::<WIDTH>(&dictionary.plain).collect();
+        assert_eq!(Vec::from_iter(indices.iter().map(|index| entries[*index as usize])), all);
+        assert_eq!(entries.len(), all.iter().collect::<std::collections::HashSet<_>>().len());
+    }
+
+    #[test]
+    fn values_that_differ_in_any_one_byte_or_in_length_stay_apart() {
+        let mut dice = fastrand::Rng::with_seed(1);
+        let mut values = |lengths: std::ops::Range<usize>| {
+            let value = |_| (0..dice.usize(lengths.clone())).map(|_| [0, 0, 0, 0, 1, LONG][dice.usize(..6)]).collect();
+            Vec::from_iter((0..60_000).map(value))
+        };
+        check_apart::<TEXT>(&values(0..20));
+        check_apart::<4>(&values(4..5));
+        check_apart::<8>(&values(8..9));
     }
 }

@@ -66,8 +66,14 @@ pub fn decode(mut bytes: &[u8], width: usize, count: usize, out: &mut Vec<u32>) 
         if packed.len() * 8 < values * width {
             return None;
         }
-        let unpack = |bit: usize| (little_endian(&packed[bit / 8..]) >> (bit % 8) & mask) as u32;
-        out.extend((0..values).map(|value| unpack(value * width)));
+        let unpack = |packed: &[u8], bit: usize| (little_endian(&packed[bit / 8..]) >> (bit % 8) & mask) as u32;
+        let mut done = 0;
+        // With room to spare after a group, no value of it needs a check of its own.
+        while let Some(group) = packed[done / 8 * width..].first_chunk::<40>().filter(|_| done + 8 <= values) {
+            out.extend([0, 1, 2, 3, 4, 5, 6, 7].map(|value| unpack(group, value * width)));
+            done += 8;
+        }
+        out.extend((done..values).map(|value| unpack(packed, value * width)));
         bytes = packed.get(groups * width..).unwrap_or_default();
     }
     Some(())
@@ -89,7 +95,11 @@ pub fn put_levels(rows: usize, nulls: &[u32], out: &mut Vec<u8>) {
 
 /// Adds the nulls of a page whose rows are counted from `first`.
 pub fn read_levels(runs: &[u8], first: usize, rows: usize, nulls: &mut Vec<u32>) -> Option<()> {
-    let mut levels = Vec::new();
+    let (mut levels, mut none_null) = (Vec::new(), Vec::new());
+    put_repeated(1, rows, 1, &mut none_null);
+    if runs == none_null {
+        return Some(());
+    }
     decode(runs, 1, rows, &mut levels)?;
     let (all, any) = levels.iter().fold((1, 0), |(all, any), level| (all & level, any | level));
     if all == 0 {

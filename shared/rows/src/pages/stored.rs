@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow_array::BinaryArray;
 use bytes::Bytes;
 use lakesweep_core::{Error, Result};
 use parquet::basic::{Compression, Encoding};
@@ -11,7 +12,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::frame::Zstd;
 use super::hybrid;
-use super::values::{Choices, Entries};
+use super::values::{Choices, Entries, TEXT};
 
 /// A page as it is compressed.
 pub(super) struct Packed {
@@ -180,6 +181,14 @@ impl StoredChunk {
     ) -> Result<Option<Indexed<'a, WIDTH>>> {
         let Some(packed) = &self.dictionary else { return Ok(None) };
         self.read_indexed(packed, zstd, room).map(Some).ok_or_else(|| self.damaged())
+    }
+
+    /// The dictionary of a chunk of texts, if no value lies outside it.
+    pub fn all_texts(&self) -> Option<BinaryArray> {
+        let (packed, mut room) = (self.dictionary.as_ref().filter(|_| self.plain.is_empty())?, Vec::new());
+        self.unpack(packed, &mut Zstd::new(0).ok()?, &mut room)?;
+        let entries = Entries::<TEXT>::of(&room, packed.count)?;
+        Some(BinaryArray::from_iter_values((0..packed.count as u32).map(|entry| entries.get(entry))))
     }
 
     pub(super) fn read_plain<'a, const WIDTH: usize>(

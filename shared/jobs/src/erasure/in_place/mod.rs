@@ -34,7 +34,7 @@ async fn cleaned(ctx: &Context, lookout: &Lookout, at: &Location, bytes: Bytes) 
     if bytes.starts_with(b"PAR1") {
         let file = ParquetFile::in_memory(ctx.storage.clone(), at.clone(), bytes.clone(), Text::AsBytes).await?;
         let has_spare_entries = may_have_spare_entries(file.metadata().file_metadata());
-        let (mut telling, mut going, mut first) = (Telling::new(&lookout, &at, file), RoaringTreemap::new(), 0);
+        let (mut telling, mut going, mut first) = (Telling::open(&lookout, &at, file).await?, RoaringTreemap::new(), 0);
         while let Some((columns, rows)) = telling.next().await? {
             telling.finder.rows(&columns, rows, |row, hit| {
                 going.extend((hit.verdict == Verdict::Certain).then_some(first + row as u64));

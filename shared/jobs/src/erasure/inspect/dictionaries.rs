@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BinaryArray, new_null_array};
+use arrow_array::{Array, ArrayRef, BinaryArray, new_null_array};
 use arrow_schema::{DataType, Fields};
+use futures::future::try_join_all;
 use lakesweep_core::{Error, Location, Result, Storage};
-use lakesweep_people::{Finder, Finding, Lookout};
+use lakesweep_people::{Finder, Finding, Hit, Lookout};
+use lakesweep_rows::ParquetReader;
 use parquet::basic::Type;
 use parquet::column::page::{Page, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
+
+const ENTRIES_AT_ONCE: usize = 8192;
 
 /// `page` is the chunk's dictionary page as it is stored. Each entry is its length and then its bytes.
 fn entries(chunk: &ColumnChunkMetaData, page: bytes::Bytes) -> Result<BinaryArray, ParquetError> {
@@ -31,7 +35,31 @@ fn entries(chunk: &ColumnChunkMetaData, page: bytes::Bytes) -> Result<BinaryArra
     Ok(std::iter::from_fn(next).collect())
 }
 
-/// Each entry is judged as a row that has nothing else would be, and counts as no row.
+/// Each of a column's entries is judged as a row that has nothing else would be.
+fn judge(
+    finder: &Finder,
+    fields: &Fields,
+    (root, entries): (usize, BinaryArray),
+    mut visit: impl FnMut(Hit),
+) -> Result<()> {
+    let telling = finder.all_columns();
+    for first in (0..entries.len()).step_by(ENTRIES_AT_ONCE) {
+        let rows = ENTRIES_AT_ONCE.min(entries.len() - first);
+        let mut columns = no_values(fields, &telling, rows);
+        columns[root] = Arc::new(entries.slice(first, rows));
+        finder.rows(&columns, rows, |_, hit| visit(hit))?;
+        finder.leftovers(&columns, &mut visit);
+    }
+    Ok(())
+}
+
+/// Rows of nulls. Only the `typed` columns, which are in order, take memory.
+pub fn no_values(fields: &Fields, typed: &[usize], rows: usize) -> Vec<ArrayRef> {
+    let kind = |column| if typed.binary_search(&column).is_ok() { fields[column].data_type() } else { &DataType::Null };
+    (0..fields.len()).map(|column| new_null_array(kind(column), rows)).collect()
+}
+
+/// An entry counts as no row.
 pub async fn inspect(
     (lookout, finder): (&Lookout, &Finder),
     (storage, at): (&dyn Storage, &Location),
@@ -51,11 +79,27 @@ pub async fn inspect(
             entries.iter().flatten().for_each(|entry| lookout.subject.in_text(entry, |hit| finding.add(hit)));
             continue;
         }
-        let rows = entries.iter().len();
-        let mut columns: Vec<ArrayRef> = fields.iter().map(|field| new_null_array(field.data_type(), rows)).collect();
-        columns[root] = Arc::new(entries);
-        finder.rows(&columns, rows, |_, hit| finding.add(hit))?;
-        finder.leftovers(&columns, |hit| finding.add(hit));
+        judge(finder, fields, (root, entries), |hit| finding.add(hit))?;
     }
     Ok(())
+}
+
+/// The columns whose dictionaries show that they hold nobody, so that their rows need not be read.
+pub async fn clean_columns(lookout: &Lookout, finder: &Finder, file: &ParquetReader) -> Result<Vec<usize>> {
+    // One part of a longer key says nothing without the others.
+    if lookout.subject.columns.len() > 1 {
+        return Ok(Vec::new());
+    }
+    let (schema, fields, telling) = (file.parquet_schema(), file.schema().fields(), finder.all_columns());
+    let mut clean = Vec::from_iter((0..schema.num_columns()).map(|leaf| (leaf, schema.get_column_root_idx(leaf))));
+    clean.retain(|(_, root)| telling.binary_search(root).is_ok() && *fields[*root].data_type() == DataType::Binary);
+    for group in 0..file.metadata().num_row_groups() {
+        let texts = try_join_all(clean.iter().map(|(leaf, _)| file.repeated_texts(group, *leaf))).await?;
+        for ((leaf, root), texts) in std::mem::take(&mut clean).into_iter().zip(texts) {
+            let (Some(texts), mut hits) = (texts, 0) else { continue };
+            judge(finder, fields, (root, texts), |_| hits += 1)?;
+            clean.extend((hits == 0).then_some((leaf, root)));
+        }
+    }
+    Ok(clean.into_iter().map(|(_, root)| root).collect())
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, NullArray, RecordBatch, StructArray};
+use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
+use arrow_schema::Fields;
 use futures::TryStreamExt;
 use lakesweep_core::{Error, Location, Result, Storage};
 use lakesweep_people::{Finder, Finding, Lookout, json};
@@ -18,25 +19,30 @@ const FOOTER: u64 = 256 << 10;
 /// The columns of one file that can tell of people.
 pub struct Telling {
     pub finder: Finder,
-    width: usize,
+    fields: Fields,
+    /// Those that are read, and those that are known to hold nobody.
+    read: Vec<usize>,
+    clean: Vec<usize>,
     batches: Batches,
 }
 
 impl Telling {
-    pub fn new(lookout: &Lookout, at: &Location, mut file: ParquetReader) -> Self {
+    pub async fn open(lookout: &Lookout, at: &Location, mut file: ParquetReader) -> Result<Self> {
         let fields = file.schema().fields().clone();
         let finder = Finder::new(lookout.subject.clone(), &fields, |column| lookout.constant(at, column));
-        file.columns = ProjectionMask::roots(file.parquet_schema(), finder.all_columns());
-        Self { finder, width: fields.len(), batches: file.batches() }
+        let (mut read, clean) = (finder.all_columns(), dictionaries::clean_columns(lookout, &finder, &file).await?);
+        read.retain(|column| clean.binary_search(column).is_err());
+        file.columns = ProjectionMask::roots(file.parquet_schema(), read.iter().copied());
+        Ok(Self { finder, fields, read, clean, batches: file.batches() })
     }
 
     /// The next rows, with an array for each of the file's columns. Those that cannot tell hold nothing.
     pub async fn next(&mut self) -> Result<Option<(Vec<ArrayRef>, usize)>> {
         let batch = self.batches.try_next().await?;
         Ok(batch.map(|batch: RecordBatch| {
-            let mut columns = vec![Arc::new(NullArray::new(batch.num_rows())) as ArrayRef; self.width];
-            for (position, array) in self.finder.all_columns().into_iter().zip(batch.columns()) {
-                columns[position] = array.clone();
+            let mut columns = dictionaries::no_values(&self.fields, &self.clean, batch.num_rows());
+            for (position, array) in self.read.iter().zip(batch.columns()) {
+                columns[*position] = array.clone();
             }
             (columns, batch.num_rows())
         }))
@@ -67,7 +73,7 @@ pub async fn inspect(lookout: &Lookout, storage: Arc<dyn Storage>, at: &Location
         finding.add(note.value.as_ref().and_then(|text| subject.settle(subject.mentioned_in(text.as_bytes())?)));
     }
     let (footer, fields) = (file.metadata().clone(), file.schema().fields().clone());
-    let mut telling = Telling::new(lookout, at, file);
+    let mut telling = Telling::open(lookout, at, file).await?;
     if may_have_spare_entries(footer.file_metadata()) {
         dictionaries::inspect((lookout, &telling.finder), (&*storage, at), (&footer, &fields), &mut finding).await?;
     }

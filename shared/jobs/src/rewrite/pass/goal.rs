@@ -8,7 +8,7 @@ use lakesweep_core::{Location, Question, Result, Table};
 use lakesweep_engine::Context;
 use lakesweep_engine::state::digest;
 use lakesweep_engine::table::{Purpose, Rewritable};
-use lakesweep_rows::{Budget, Filter, Input, Job, Layout, Probe, Shape, Spool};
+use lakesweep_rows::{Budget, Filter, Input, Job, Layout, Probe, Shape, Spent, Spool};
 
 use crate::rewrite::groups::Group;
 
@@ -32,6 +32,8 @@ pub struct Goal {
     pub ledger_key: Option<String>,
     /// Whether `keep_at_least` binds the erasure, and what tells that a file is past it, if anything can.
     pub floor: Option<Option<Question>>,
+    /// Whether the policy lets small files that lose rows become one.
+    pub may_join: bool,
 }
 
 /// What every job of a pass shares.
@@ -71,6 +73,11 @@ impl Goal {
         Ok(if asked.is_some() { asked } else { table.layout(&shape)? }.map(Arc::new))
     }
 
+    /// Files of a table with an order stay apart, so that readers can still pass over them.
+    pub(super) fn joins(&self, table: &dyn Rewritable) -> bool {
+        self.may_join && matches!(table.shape().and_then(|shape| table.layout(&shape)), Ok(None))
+    }
+
     pub(super) fn tools(&self, table: &dyn Rewritable) -> Result<Tools> {
         let shape = Arc::new(table.shape()?);
         let filter = match (&self.subjects, self.retention.as_ref().filter(|_| self.aged_rows)) {
@@ -101,12 +108,17 @@ impl Tools {
         layout: Option<Arc<Layout>>,
         budget: Budget,
     ) -> impl Fn(Group) -> Job {
-        let spool = table.carries_deletes().then(Arc::<Spool>::default);
+        let (spool, spent) = (table.carries_deletes().then(Arc::<Spool>::default), Spent::default());
         move |Group { inputs, merges, protection, touched }| {
+            let makes_larger = merges || inputs.len() > 1;
             let mut job = table.job(ctx, self.shape.clone(), inputs, self.filter.clone(), budget.target);
             (job.layout, job.spool) = (layout.clone().filter(|_| merges), spool.clone().filter(|_| merges));
-            (job.protection, job.touched, job.merges, job.sort_bytes) =
-                (protection, touched, merges, budget.sort_bytes);
+            (job.protection, job.touched, job.sort_bytes) = (protection, touched, budget.sort_bytes);
+            job.merges = makes_larger;
+            // A sort needs that memory first.
+            if job.layout.is_none() {
+                job.spent = spent.clone();
+            }
             job
         }
     }

@@ -208,12 +208,15 @@ impl Rewrite<'_> {
         let (layout, compact) = (goal.layout(table)?, goal.compact.clone().unwrap_or_default());
         let budget = Budget::new(compact.target_size.map(|size| size.0).or(table.target_size()), layout.is_some());
         let budget = budget.beside(FileList::Whole.bytes(old.len() + inputs.len()));
+        // More would save little room, and leave fewer groups for the cores and the tasks.
+        let joined_load = (budget.target / 8).min(ctx.policy.limits.task_size.0);
         let packing = Packing {
             target: budget.target,
             min_files: compact.min_files as usize,
             layout: layout.as_deref(),
             has_time: deadline.is_never(),
             allowance: compact.max_bytes.map_or(u64::MAX, |most| most.0.saturating_sub(self.progress.compacted_bytes)),
+            joined_load: if goal.joins(table) { joined_load } else { 0 },
         };
         let Step::Done(groups) = self.group(&inputs, window.is_some(), &packing, deadline).await? else {
             return Ok(Step::Continue);
