@@ -154,6 +154,17 @@ impl Finder {
         all.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 
+    /// The column whose value alone says whose a row is, if no other column can tell of anybody.
+    pub fn sole_column(&self) -> Option<usize> {
+        let [Source::Stored(path)] = &self.parts[..] else { return None };
+        (path.len() == 1 && self.all_columns() == *path).then_some(path[0])
+    }
+
+    /// False only for a text in the [`Finder::sole_column`] that is nobody's.
+    pub fn may_tell(&self, text: &[u8]) -> bool {
+        !self.texts.is_empty() || self.subject.people.checksums().admit(text)
+    }
+
     /// The rows that a quick look at the leading value does not rule out.
     fn suspects(&self, columns: &[ArrayRef], rows: usize, lead: Option<&Cells>) -> BooleanBuffer {
         let people = &*self.subject.people;

@@ -53,7 +53,7 @@ impl Finding {
         Self { unread: Some(Unread::Because(why.into())), ..Self::default() }
     }
 
-    fn count(&mut self, Hit { verdict, person }: Hit, rows: u64) {
+    pub fn add_rows(&mut self, Hit { verdict, person }: Hit, rows: u64) {
         match verdict {
             Verdict::Certain => *self.people.entry(person).or_default() += rows,
             Verdict::Near => drop(self.near.insert(person)),
@@ -62,12 +62,12 @@ impl Finding {
     }
 
     pub fn add_row(&mut self, hit: Hit) {
-        self.count(hit, 1);
+        self.add_rows(hit, 1);
     }
 
     /// For a hit that is no row.
     pub fn add(&mut self, hit: impl Into<Option<Hit>>) {
-        hit.into().into_iter().for_each(|hit| self.count(hit, 0));
+        hit.into().into_iter().for_each(|hit| self.add_rows(hit, 0));
     }
 
     pub fn holds(&self) -> bool {

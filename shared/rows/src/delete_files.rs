@@ -92,6 +92,7 @@ impl DeleteFile {
             encoding: Encoding::default(),
             protection,
             rows_per_file: 0,
+            bytes_per_file: 0,
             has_page_index: false,
             spool: None,
             spent: Default::default(),

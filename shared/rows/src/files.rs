@@ -48,6 +48,8 @@ pub struct Paging {
     pub decoded: Vec<usize>,
     /// A larger row group is decoded whole.
     pub most_bytes: u64,
+    /// Whether a row group that loses no row is taken at its footer's word, as one that is copied is.
+    pub trusts_footers: bool,
 }
 
 #[derive(Clone, Debug)]

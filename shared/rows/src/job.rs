@@ -8,7 +8,8 @@ use arrow_array::types::UInt64Type;
 use arrow_array::{BinaryArray, UInt64Array};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use arrow_schema::{DataType, Field, FieldRef};
-use lakesweep_core::storage::Protection;
+use futures::future::try_join_all;
+use lakesweep_core::storage::{NewFile, Protection};
 use lakesweep_core::{Result, Storage};
 use serde::{Deserialize, Serialize};
 
@@ -58,7 +59,7 @@ pub struct Job {
     pub protection: Protection,
     /// For each input, the row groups that lose rows, if that is known. The others may be copied.
     pub touched: Vec<Option<Touched>>,
-    /// Whether it is to make small files and row groups larger.
+    /// Whether it is a compaction. Another job too makes small row groups larger, if it has several inputs.
     pub merges: bool,
     /// Set if the commit must know where each row has gone.
     pub spool: Option<Arc<Spool>>,
@@ -135,6 +136,7 @@ impl Job {
             encoding: if is_curve { encoding.for_a_curve() } else { encoding },
             protection: self.protection.clone(),
             rows_per_file: rows / (bytes / self.target).max(1),
+            bytes_per_file: bytes.min(self.target),
             has_page_index: true,
             spool: None,
             spent: self.spent.clone(),
@@ -160,7 +162,7 @@ impl Job {
             return Ok((copies, inputs));
         }
         let schema = parquet_schema(&shape.fields[..shape.written_columns()].into()).map_err(failed)?;
-        let sizes = verbatim::sizes(&shape.encoding, self.target, self.merges);
+        let sizes = verbatim::sizes(&shape.encoding, self.target, self.merges || self.inputs.len() > 1);
         // A change feed takes every column of the rows that go.
         let judged = match &self.folders.1 {
             Some(_) => (0..shape.data_columns).collect(),
@@ -171,7 +173,7 @@ impl Job {
         for (index, (input, touched)) in inputs.iter_mut().zip(&self.touched).enumerate() {
             let (touched, decoded) =
                 (touched.unwrap_or(Touched::ALL), [&judged[..], &columns_for(shape, input)?].concat());
-            Arc::make_mut(input).paging = Some(Paging { touched, decoded, most_bytes });
+            Arc::make_mut(input).paging = Some(Paging { touched, decoded, most_bytes, trusts_footers: !self.merges });
             for group in verbatim::find(&self.reading, input, touched, (&schema, &sizes)).await? {
                 Arc::make_mut(input).copied.push(group.position);
                 copies.push_back((Place { input: index, row: group.rows.start }, group));
@@ -180,7 +182,7 @@ impl Job {
         Ok((copies, inputs))
     }
 
-    pub async fn run(mut self) -> Result<Replacement> {
+    pub async fn encode(mut self) -> Result<Encoded> {
         if self.layout.is_some() {
             self.reading.batch_rows = SORTED_BATCH_ROWS;
         }
@@ -249,19 +251,27 @@ impl Job {
         }
         drop(feed);
         sorters.write(&mut outputs, written).await?;
-        let outputs = outputs.finish().await?;
+        let mut unfinished = Vec::new();
+        let outputs = outputs.end(&mut unfinished).await?;
         if outputs.iter().map(|output| output.rows).sum::<u64>() != kept_rows {
             return Err(failed("the new files do not have as many rows as were to stay"));
         }
-        let changes = if let Some(changes) = changes { changes.finish().await? } else { Vec::new() };
-        Ok(Replacement {
-            inputs: self.inputs,
-            outputs,
-            changes,
-            deleted_rows,
-            layout: self.layout,
-            ..Replacement::default()
-        })
+        let changes = if let Some(changes) = changes { changes.end(&mut unfinished).await? } else { Vec::new() };
+        let (inputs, layout) = (self.inputs, self.layout);
+        let replacement = Replacement { inputs, outputs, changes, deleted_rows, layout, ..Replacement::default() };
+        Ok(Encoded { replacement, unfinished })
+    }
+}
+
+/// A job that has only to wait for storage, and needs its core no longer.
+pub struct Encoded {
+    replacement: Replacement,
+    unfinished: Vec<NewFile>,
+}
+
+impl Encoded {
+    pub async fn store(self) -> Result<Replacement> {
+        try_join_all(self.unfinished.into_iter().map(NewFile::finish)).await.map(|_| self.replacement)
     }
 }
 

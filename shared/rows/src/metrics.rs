@@ -94,7 +94,7 @@ fn flat(fields: &Fields, above: &[String], found: &mut Vec<(Vec<String>, Option<
     }
 }
 
-fn chunk_bounds(chunk: &ColumnChunkMetaData, kind: &DataType) -> Option<Bounds> {
+pub fn chunk_bounds(chunk: &ColumnChunkMetaData, kind: &DataType) -> Option<Bounds> {
     let int = |low: i128, high: i128| (Scalar::Int(low), Scalar::Int(high));
     let bytes = |bytes: &[u8]| match kind {
         DataType::Decimal128(..) => Scalar::Int(from_big_endian(bytes)),

@@ -3,16 +3,18 @@
 use arrow_schema::DataType;
 use futures::future::try_join_all;
 use lakesweep_core::{Error, Result};
+use parquet::file::metadata::ColumnChunkMetaData;
 
 use crate::calendar::may_be_early;
-use crate::pages::{StoredChunk, physical_type};
+use crate::metrics::chunk_bounds;
+use crate::pages::{StoredChunk, Summary, physical_type};
 use crate::parquet_batches::{ParquetReader, largest_fetch};
 use crate::shape::carried;
-use crate::verbatim::{place, place_of_chunk};
+use crate::verbatim::{has_usable_statistics, is_float, place, place_of_chunk};
 use crate::{Input, Shape};
 
 /// A chunk's indices are all in memory at once.
-const MOST_ROWS: i64 = 2 << 20;
+pub(crate) const MOST_ROWS: i64 = 2 << 20;
 
 pub struct StoredColumns {
     pub(crate) loses_rows: bool,
@@ -32,6 +34,13 @@ fn needs_no_cast(stored: &DataType, wanted: &DataType) -> bool {
         (DataType::Timestamp(stored, _), DataType::Timestamp(wanted, _)) => stored == wanted,
         _ => stored == wanted,
     }
+}
+
+/// `None` for floats, since no footer counts NaN.
+fn summary(chunk: &ColumnChunkMetaData) -> Option<Summary> {
+    let statistics = chunk.statistics().filter(|own| own.min_is_exact() && own.max_is_exact())?;
+    let (nulls, bounds) = (statistics.null_count_opt()? as usize, chunk_bounds(chunk, &DataType::Binary)?);
+    (has_usable_statistics(chunk) && !is_float(chunk)).then_some(Summary { nulls, bounds })
 }
 
 /// `roots` says which of the file's columns each of the shape's is. `None` if the whole row group is to be decoded.
@@ -68,8 +77,11 @@ pub async fn fetch(
     let places = candidates.iter().map(|(_, chunk)| place_of_chunk(chunk, input.size).unwrap_or_default());
     let fetched = try_join_all(places.map(|place| reader.file.fetch(place))).await;
     let fetched = candidates.into_iter().zip(fetched.map_err(|error| Error::of_parquet(&input.uri, error))?);
-    let chunks: Vec<_> = fetched
-        .filter_map(|((column, chunk), bytes)| Some((column, StoredChunk::of(&input.uri, chunk, bytes, rows)?)))
-        .collect();
+    let stored = |((column, chunk), bytes)| {
+        let mut stored = StoredChunk::of(&input.uri, chunk, bytes, rows)?;
+        stored.summary = (paging.trusts_footers && !loses_rows).then(|| summary(chunk)).flatten();
+        Some((column, stored))
+    };
+    let chunks: Vec<_> = fetched.filter_map(stored).collect();
     Ok((!chunks.is_empty()).then_some(StoredColumns { loses_rows, chunks }))
 }

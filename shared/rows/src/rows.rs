@@ -216,7 +216,8 @@ impl Rows {
             return Ok(Arc::new(NullArray::new(rows)));
         }
         if let Some((_, value)) = input.constants.iter().find(|(name, _)| name == field.name()) {
-            return Ok(Arc::new(StringArray::from_iter(std::iter::repeat_n(value.as_deref(), rows))));
+            let repeated = |value| StringArray::new_repeated(value, rows);
+            return Ok(Arc::new(value.as_ref().map_or_else(|| StringArray::new_null(rows), repeated)));
         }
         let array = match self.roots[column].map(|root| self.decoded.binary_search(&root)) {
             Some(Ok(index)) => conform(batch.column(index), field, shape)?,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::Fields;
+use futures::future::try_join_all;
 use lakesweep_core::progress::{self, Work};
 use lakesweep_core::storage::{NewFile, Protection};
 use lakesweep_core::{Result, Storage, clock, locate};
@@ -42,8 +43,9 @@ pub struct Destination {
     pub target: u64,
     pub encoding: Encoding,
     pub protection: Protection,
-    /// About how many rows a file will have, which sizes its Bloom filters.
+    /// About how large a file will be, which sizes its Bloom filters and tells whether a dictionary will pay.
     pub rows_per_file: u64,
+    pub bytes_per_file: u64,
     pub has_page_index: bool,
     /// Set if each file is to have a [`Trail`].
     pub spool: Option<Arc<Spool>>,
@@ -111,7 +113,7 @@ impl Sink {
             }
         }
         let row_group_bytes = encoding.row_group_bytes().min(self.to.target as usize);
-        let rows = self.to.rows_per_file as f64 * row_group_bytes as f64 / self.to.target as f64;
+        let rows = self.to.rows_per_file as f64 * (row_group_bytes as f64 / self.to.bytes_per_file as f64).min(1.0);
         let limits = Limits {
             dictionary_bytes: LARGEST_DICTIONARY.min(row_group_bytes / 4).max(1),
             rows: if rows > 0.0 { rows as usize } else { usize::MAX },
@@ -157,7 +159,8 @@ impl Sink {
     pub async fn copy(&mut self, group: Fetched, share: f64) -> Result<()> {
         progress::note(Work::Written, group.rows());
         let size = group.size();
-        self.opened()?.writer.copy(&group)?;
+        let Open { writer, file, .. } = self.opened()?;
+        writer.copy(&group, file).await?;
         drop(group);
         self.store(share, size).await
     }
@@ -177,17 +180,22 @@ impl Sink {
         // The size of rows that are still being encoded is only a guess.
         let most = self.to.encoding.row_group_bytes().min(LARGEST_ROW_GROUP);
         if is_due || writer.pending_bytes() >= most || writer.bytes_in_memory() >= most + encoder_bytes() {
-            writer.end_row_group()?;
+            writer.end_row_group(file).await?;
         }
-        writer.drain_into(file).await?;
-        if is_due && writer.finished_bytes() as f64 >= LEAST * target { self.close().await } else { Ok(()) }
+        if is_due
+            && writer.finished_bytes() as f64 >= LEAST * target
+            && let Some(file) = self.close().await?
+        {
+            file.finish().await?;
+        }
+        Ok(())
     }
 
-    async fn close(&mut self) -> Result<()> {
-        let Some(Open { uri, mut writer, mut file }) = self.open.take() else { return Ok(()) };
-        let footer = writer.finish(self.calendar.iter().flat_map(Calendar::footer_entries).collect())?;
-        writer.drain_into(&mut file).await?;
-        file.finish().await?;
+    /// Answers with the file that was open. It is still to be finished.
+    async fn close(&mut self) -> Result<Option<NewFile>> {
+        let Some(Open { uri, mut writer, mut file }) = self.open.take() else { return Ok(None) };
+        let footer =
+            writer.finish(self.calendar.iter().flat_map(Calendar::footer_entries).collect(), &mut file).await?;
         let mut leaves = leaves(&self.to.fields, &footer, &writer.floats);
         // A table's statistics are read in today's calendar, whatever the footer says.
         for leaf in leaves.iter_mut().filter(|_| matches!(self.calendar, Some(Calendar::Legacy(_)))) {
@@ -202,15 +210,22 @@ impl Sink {
             row_group_offsets: row_group_offsets(&footer),
         });
         self.to.spent.0.lock().push(writer);
-        Ok(())
+        Ok(Some(file))
     }
 
-    pub async fn finish(mut self) -> Result<Vec<Output>> {
-        self.close().await?;
+    /// The outputs are whole only once the files that it adds to `unfinished` have been finished.
+    pub async fn end(mut self, unfinished: &mut Vec<NewFile>) -> Result<Vec<Output>> {
+        unfinished.extend(self.close().await?);
         for mut twin in self.twins {
-            twin.close().await?;
+            unfinished.extend(twin.close().await?);
             self.outputs.append(&mut twin.outputs);
         }
         Ok(self.outputs)
+    }
+
+    pub async fn finish(self) -> Result<Vec<Output>> {
+        let mut unfinished = Vec::new();
+        let outputs = self.end(&mut unfinished).await?;
+        try_join_all(unfinished.into_iter().map(NewFile::finish)).await.map(|_| outputs)
     }
 }

@@ -54,12 +54,12 @@ pub fn sizes(encoding: &Encoding, target: u64, merges: bool) -> Range<u64> {
     }
 }
 
-fn is_float(chunk: &ColumnChunkMetaData) -> bool {
+pub fn is_float(chunk: &ColumnChunkMetaData) -> bool {
     matches!(chunk.column_type(), Type::FLOAT | Type::DOUBLE)
 }
 
 /// The table's statistics are worked out from the footer, and an early date means what its own footer says.
-fn has_usable_statistics(chunk: &ColumnChunkMetaData) -> bool {
+pub fn has_usable_statistics(chunk: &ColumnChunkMetaData) -> bool {
     let Some(statistics) = chunk.statistics().filter(|own| own.null_count_opt().is_some()) else { return false };
     let has_bounds = statistics.min_bytes_opt().and(statistics.max_bytes_opt()).is_some();
     let is_all_null = statistics.null_count_opt() == Some(chunk.num_values().unsigned_abs());

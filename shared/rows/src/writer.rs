@@ -1,6 +1,7 @@
 //! One Parquet file in the making, from rows that are encoded here and row groups that are copied as they are.
 
 use std::collections::HashSet;
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 use lakesweep_core::Result;
 use lakesweep_core::storage::NewFile;
+use parking_lot::Mutex;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::Compression;
 use parquet::column::writer::ColumnCloseResult;
@@ -58,8 +60,34 @@ struct Column {
     room: Vec<u8>,
 }
 
+/// What has been written, until it moves on to the file. It can be emptied while a row group is open.
+#[derive(Clone, Default)]
+struct Outbox(Arc<Mutex<Vec<u8>>>);
+
+impl io::Write for Outbox {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Outbox {
+    /// The room is kept.
+    async fn drain_into(&self, file: &mut NewFile) -> Result<()> {
+        let mut bytes = std::mem::take(&mut *self.0.lock());
+        file.append(&bytes).await?;
+        bytes.clear();
+        *self.0.lock() = bytes;
+        Ok(())
+    }
+}
+
 pub struct Writer {
-    file: SerializedFileWriter<Vec<u8>>,
+    file: SerializedFileWriter<Outbox>,
+    outbox: Outbox,
     schema: SchemaRef,
     columns: Vec<Column>,
     has_row_group: bool,
@@ -93,8 +121,11 @@ impl Writer {
             counted += leaves.clone().filter(|leaf| stored.column(*leaf).max_rep_level() == 0).count();
         }
         let level = if let Compression::ZSTD(level) = to.encoding.codec { level.compression_level() } else { 0 };
+        let outbox = Outbox::default();
         Ok(Self {
-            file: SerializedFileWriter::new(Vec::new(), stored.root_schema_ptr(), settings.into()).map_err(failed)?,
+            file: SerializedFileWriter::new(outbox.clone(), stored.root_schema_ptr(), settings.into())
+                .map_err(failed)?,
+            outbox,
             schema: Arc::new(Schema::new(Vec::from_iter(columns.iter().map(|column| column.field.clone())))),
             columns,
             has_row_group: false,
@@ -107,10 +138,10 @@ impl Writer {
     }
 
     /// Takes over the buffers of the writer of the file before, since fresh memory is slow to come by.
-    pub fn inherit(&mut self, mut earlier: Self) {
-        let buffer = earlier.file.inner_mut();
-        buffer.append(self.file.inner_mut());
-        std::mem::swap(buffer, self.file.inner_mut());
+    pub fn inherit(&mut self, earlier: Self) {
+        let (mut buffer, mut own) = (earlier.outbox.0.lock(), self.outbox.0.lock());
+        buffer.append(&mut own);
+        std::mem::swap(&mut *buffer, &mut *own);
         self.columns.iter_mut().zip(earlier.columns).for_each(|(own, earlier)| own.room = earlier.room);
     }
 
@@ -121,7 +152,7 @@ impl Writer {
             settings = settings.set_column_dictionary_enabled(vec![column.field.name().clone()].into(), false);
         }
         let stored = self.file.schema_descr().root_schema_ptr();
-        let model = SerializedFileWriter::new(std::io::sink(), stored, settings.build().into())?;
+        let model = SerializedFileWriter::new(io::sink(), stored, settings.build().into())?;
         let mut writers = ArrowRowGroupWriterFactory::new(&model, self.schema.clone()).create_column_writers(0)?;
         for column in self.columns.iter_mut().rev() {
             let own = writers.split_off(column.leaves.start);
@@ -200,7 +231,7 @@ impl Writer {
         self.file.bytes_written()
     }
 
-    pub fn end_row_group(&mut self) -> Result<()> {
+    pub async fn end_row_group(&mut self, file: &mut NewFile) -> Result<()> {
         if self.awaits_rows() {
             return Err(failed("columns are out of step"));
         }
@@ -227,27 +258,26 @@ impl Writer {
                 fit_index(chunk.close_mut());
                 chunk.append_to_row_group(&mut group).map_err(failed)?;
             }
+            self.outbox.drain_into(file).await?;
         }
         group.close().map(drop).map_err(failed)
     }
 
-    pub fn copy(&mut self, source: &Fetched) -> Result<()> {
-        self.end_row_group()?;
+    pub async fn copy(&mut self, source: &Fetched, file: &mut NewFile) -> Result<()> {
+        self.end_row_group(file).await?;
         source.count_floats(&mut self.floats).map_err(failed)?;
-        self.file.inner_mut().reserve(source.size());
         let mut group = self.file.next_row_group().map_err(failed)?;
-        source.chunks(self.has_page_index).try_for_each(|chunk| group.append_column(source, chunk?)).map_err(failed)?;
+        for chunk in source.chunks(self.has_page_index) {
+            chunk.and_then(|chunk| group.append_column(source, chunk)).map_err(failed)?;
+            self.outbox.drain_into(file).await?;
+        }
         group.close().map(drop).map_err(failed)
     }
 
-    /// Moves on what has been written since the last call. The room is kept.
-    pub async fn drain_into(&mut self, file: &mut NewFile) -> Result<()> {
-        file.append(self.file.inner_mut()).await.map(|()| self.file.inner_mut().clear())
-    }
-
-    pub fn finish(&mut self, notes: Vec<KeyValue>) -> Result<ParquetMetaData> {
-        self.end_row_group()?;
+    pub async fn finish(&mut self, notes: Vec<KeyValue>, file: &mut NewFile) -> Result<ParquetMetaData> {
+        self.end_row_group(file).await?;
         notes.into_iter().for_each(|note| self.file.append_key_value_metadata(note));
-        self.file.finish().map_err(failed)
+        let footer = self.file.finish().map_err(failed)?;
+        self.outbox.drain_into(file).await.map(|()| footer)
     }
 }

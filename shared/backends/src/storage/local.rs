@@ -101,7 +101,9 @@ impl Upload for Growing {
 
     async fn finish(self: Box<Self>) -> Result<()> {
         let Self(draft, at) = *self;
-        draft.place(&path(&at), true).map(drop).map_err(|error| Error::request(format!("write {at}"), error))
+        let path = path(&at);
+        let placed = spawn_blocking(move || draft.place(&path, true)).await?;
+        placed.map(drop).map_err(|error| Error::request(format!("write {at}"), error))
     }
 }
 

@@ -245,7 +245,7 @@ impl dyn Storage + '_ {
             parts.append(&mut page.rest);
             let (mut names, listed) = (std::mem::take(&mut page.names), page.objects.len());
             let named = names.len();
-            names.retain(|key| !visitor.takes_by_name(key));
+            visitor.take_by_name(&mut names);
             progress::note(Work::Listed, listed + named - names.len());
             if !names.is_empty() {
                 running.push(self.describe(root, names));
@@ -270,10 +270,8 @@ impl dyn Storage + '_ {
 pub trait Visitor: Send {
     async fn visit(&mut self, page: Page) -> Result<()>;
 
-    /// Whether it has dealt with one of [`Page::names`]. Those that it leaves of a folder come later, in one page.
-    fn takes_by_name(&mut self, _key: &str) -> bool {
-        false
-    }
+    /// Removes those of [`Page::names`] that it has dealt with. Those that it leaves come later, in one page.
+    fn take_by_name(&mut self, _names: &mut Vec<String>) {}
 }
 
 #[async_trait]

@@ -22,8 +22,10 @@ use crate::{Context, State};
 const PARALLEL_CHUNKS: usize = 2;
 /// On disk a chunk is deleted in less time than a busy disk takes to flush its outcomes.
 const PARALLEL_LOCAL_CHUNKS: usize = 4;
-/// On disk even a few files are deleted side by side, since freeing a large one waits for the disk.
-const LOCAL_BATCHES: usize = 10;
+/// On disk even a few files are deleted side by side, since freeing one's blocks waits for the disk.
+const LOCAL_BATCHES: usize = 100;
+/// Neighbouring batches tend to share a folder, and would wait for its lock. So they do not begin together.
+const BATCHES_APART: usize = 20;
 /// How long deletion goes on before it asks whether the other tables are due to be read again.
 const BETWEEN_UPDATES: Duration = Duration::from_secs(10);
 const NAMED_FAILURES: usize = 3;
@@ -166,11 +168,9 @@ impl Deletion<'_> {
                 Verdict::Delete => doomed.push(file),
             }
         }
-        let batch =
-            if root.is_local() { doomed.len().div_ceil(LOCAL_BATCHES).clamp(1, DELETE_BATCH) } else { DELETE_BATCH };
-        let removals = join_all(doomed.chunks(batch).map(|batch| self.delete(batch))).await;
-        progress::note(Work::Deleted, removals.iter().flatten().filter(|own| **own == Removal::Done).count());
-        settled.extend(doomed.into_iter().zip(removals.into_iter().flatten()).map(|(file, removal)| match removal {
+        let removals = self.delete_all(&doomed).await;
+        progress::note(Work::Deleted, removals.iter().filter(|own| **own == Removal::Done).count());
+        settled.extend(doomed.into_iter().zip(removals).map(|(file, removal)| match removal {
             Removal::Done => Settled::new(file, Outcome::Deleted),
             Removal::Changed => Settled::new(file, Outcome::Kept),
             Removal::Failed(error) => Settled::failed(file, error),
@@ -184,6 +184,17 @@ impl Deletion<'_> {
         review.is_off()
             || file.reason == Reason::AbandonedCommit
             || review.allows(self.approved.table(), Act::Delete, &file.item(&self.intent.root))
+    }
+
+    async fn delete_all(&self, files: &[Doomed]) -> Vec<Removal> {
+        let is_local = self.approved.root().is_local();
+        let size = if is_local { files.len().div_ceil(LOCAL_BATCHES).max(1) } else { DELETE_BATCH };
+        let mut batches = Vec::from_iter(files.chunks(size).enumerate());
+        batches.sort_by_key(|(position, _)| position % BATCHES_APART);
+        let delete = async |(position, batch)| (position, self.delete(batch).await);
+        let mut answers = join_all(batches.into_iter().map(delete)).await;
+        answers.sort_by_key(|(position, _)| *position);
+        answers.into_iter().flat_map(|(_, removals)| removals).collect()
     }
 
     /// A batch is all versions or all objects, as its intent is.

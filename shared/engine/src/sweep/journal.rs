@@ -10,6 +10,7 @@ use lakesweep_core::report::Reason;
 use lakesweep_core::storage::DELETE_BATCH;
 use lakesweep_core::{Cause, Error, Location, Result};
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinHandle;
 
 use super::guard::Approved;
 use super::review::Act;
@@ -47,8 +48,8 @@ impl Doomed {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Chunk<'a> {
-    files: Cow<'a, [Doomed]>,
+struct Chunk {
+    files: Vec<Doomed>,
 }
 
 /// Collects the files to delete, and writes them to `state` in chunks, so that memory does not grow with them.
@@ -61,6 +62,9 @@ pub struct Spool {
     /// Whether a plan keeps its files after all, to be reviewed.
     #[serde(skip)]
     listed: bool,
+    /// The last of the chunks, while it is being written.
+    #[serde(skip)]
+    writing: Option<JoinHandle<Result<()>>>,
 }
 
 impl Spool {
@@ -100,23 +104,38 @@ impl Spool {
     }
 
     pub async fn flush_full(&mut self, state: &State) -> Result<()> {
-        self.flush(state, self.waiting.len() / FILES_PER_CHUNK * FILES_PER_CHUNK).await
+        self.begin_flush(state).await?;
+        self.end_flush().await
     }
 
-    async fn flush(&mut self, state: &State, count: usize) -> Result<()> {
-        let Some(job) = &self.job else { return Ok(()) };
-        for files in self.waiting[..count].chunks(FILES_PER_CHUNK) {
-            state.save(&chunk_key(job, self.chunks), &Chunk { files: files.into() }).await?;
+    /// The last full chunk is written while the caller goes on. [`Spool::end_flush`] must come before the spool is saved.
+    pub(super) async fn begin_flush(&mut self, state: &State) -> Result<()> {
+        self.write(state, self.waiting.len() / FILES_PER_CHUNK).await
+    }
+
+    pub(super) async fn end_flush(&mut self) -> Result<()> {
+        if let Some(writing) = self.writing.take() { writing.await? } else { Ok(()) }
+    }
+
+    async fn write(&mut self, state: &State, chunks: usize) -> Result<()> {
+        let Some(job) = self.job.clone().filter(|_| chunks > 0) else { return Ok(()) };
+        let mut waiting = std::mem::take(&mut self.waiting).into_iter();
+        for _ in 0..chunks {
+            self.end_flush().await?;
+            let (state, key) = (state.clone(), chunk_key(&job, self.chunks));
+            let chunk = Chunk { files: waiting.by_ref().take(FILES_PER_CHUNK).collect() };
+            self.writing = Some(tokio::spawn(async move { state.save(&key, &chunk).await }));
             self.chunks += 1;
         }
-        self.waiting.drain(..count);
+        self.waiting = waiting.collect();
         Ok(())
     }
 
     /// Writes the rest, then the intent that covers all of it. Sealing again, after more was pushed, extends it.
     pub async fn seal(&mut self, ctx: &Context, approved: &Approved) -> Result<Intent> {
         approved.confirm(ctx).await?;
-        self.flush(&ctx.state, self.waiting.len()).await?;
+        self.write(&ctx.state, self.waiting.len().div_ceil(FILES_PER_CHUNK)).await?;
+        self.end_flush().await?;
         let intent = Intent {
             job: self.job.clone().ok_or_else(|| Error::Failed("a plan has no journal".into()))?,
             run: ctx.run.clone(),
@@ -238,7 +257,7 @@ impl Settled {
 
 impl Intent {
     pub async fn files(&self, state: &State, chunk: u32) -> Result<Vec<Doomed>> {
-        Ok(state.require::<Chunk>(&chunk_key(&self.job, chunk)).await?.files.into_owned())
+        Ok(state.require::<Chunk>(&chunk_key(&self.job, chunk)).await?.files)
     }
 
     /// The files of a chunk that have no outcome, whose deletion failed, or that were kept only for another table.

@@ -76,16 +76,18 @@ impl Listing<'_> {
 #[async_trait]
 impl Visitor for Listing<'_> {
     /// Nothing depends on the age of a file that the survey knows, nor on its size unless a report is to have it.
-    fn takes_by_name(&mut self, key: &str) -> bool {
+    fn take_by_name(&mut self, names: &mut Vec<String>) {
         let is_plan = !self.survey.spool.is_written();
-        let Some(mark) = self.survey.census.get_mut(hash(key)) else { return false };
-        let needs_size = if mark.has(Mark::LIVE) { !mark.has(Mark::COUNTED) } else { is_plan };
-        if needs_size || mark.has(Mark::CARRIED) {
-            return false;
-        }
-        let before = mark.see();
-        self.count(before, 0);
-        true
+        let see = |mark: &mut Mark| {
+            let needs_size = if mark.has(Mark::LIVE) { !mark.has(Mark::COUNTED) } else { is_plan };
+            (!needs_size && !mark.has(Mark::CARRIED)).then(|| mark.see())
+        };
+        // Lookups that follow one another closely wait for memory together.
+        let hashes: Vec<_> = names.iter().map(|key| hash(key)).collect();
+        let marks: Vec<_> = hashes.into_iter().map(|id| self.survey.census.get_mut(id).and_then(see)).collect();
+        marks.iter().flatten().for_each(|before| self.count(*before, 0));
+        let mut marks = marks.into_iter();
+        names.retain(|_| marks.next().flatten().is_none());
     }
 
     async fn visit(&mut self, page: Page) -> Result<()> {

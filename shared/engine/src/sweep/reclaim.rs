@@ -129,7 +129,10 @@ impl Reclaim<'_> {
             *self.record = record;
         }
         let mut work = saved.unwrap_or_else(|| self.begin(approved.is_some()));
-        let step = self.advance(&mut work, approved.as_ref(), runner.deadline).await?;
+        let step = self.advance(&mut work, approved.as_ref(), runner.deadline).await;
+        // After an error too, since another attempt may write the same chunk.
+        let flushed = work.survey.spool.end_flush().await;
+        let step = step.and_then(|step| flushed.map(|()| step))?;
         if step == Step::Continue {
             work.history = self.history.save()?;
             work.survey.save_census(&self.ctx.state, &folder).await?;

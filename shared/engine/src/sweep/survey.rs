@@ -227,7 +227,7 @@ impl Survey {
     /// To be called often while files are released, to keep memory flat.
     pub async fn flush(&mut self, state: &State) -> Result<()> {
         self.check_room(0)?;
-        self.spool.flush_full(state).await
+        self.spool.begin_flush(state).await
     }
 
     /// Refuses a table that would not fit in memory, while there is still room to say so. `besides` is what the format

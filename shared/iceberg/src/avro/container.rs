@@ -14,6 +14,7 @@ pub(super) const MAGIC: &[u8] = b"Obj\x01";
 const SYNC_BYTES: usize = 16;
 /// Java's writers end a block with the record that passes 64,000 bytes.
 const USUAL_BLOCK: usize = 96 << 10;
+const LARGEST_SPARE: usize = 1 << 20;
 const LARGEST_BLOCK: usize = 512 << 20;
 /// Writers aim at manifests of 8 MB, which hold a hundred thousand files or fewer.
 const MOST_RECORDS: i64 = 5_000_000;
@@ -23,6 +24,8 @@ const TOO_LARGE: &str = "a block of it unpacks to more than 512 MiB";
 thread_local! {
     /// A table's manifests share a few schemas, and parsing one costs more than reading a small manifest.
     static SCHEMAS: RefCell<Vec<(Vec<u8>, Arc<Type>)>> = const { RefCell::new(Vec::new()) };
+    /// The buffer of the last file, since a new one must be cleared.
+    static SPARE_BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
 fn schema_of(text: &[u8]) -> Result<Arc<Type>> {
@@ -134,7 +137,7 @@ impl<'a> Reader<'a> {
 
     pub fn for_each(&self, mut visit: impl FnMut(Datum) -> Result<()>) -> Result<()> {
         self.check_blocks()?;
-        let mut buffer = Vec::new();
+        let mut buffer = SPARE_BUFFER.take();
         self.for_each_block(|count, packed| {
             let mut records = self.unpack(packed, &mut buffer)?;
             if usize::try_from(count).map_or(true, |count| count > records.len()) {
@@ -146,7 +149,11 @@ impl<'a> Reader<'a> {
                 visit(record)?;
             }
             if records.is_empty() { Ok(()) } else { Err(CUT_SHORT.to_owned()) }
-        })
+        })?;
+        if buffer.capacity() <= LARGEST_SPARE {
+            SPARE_BUFFER.set(buffer);
+        }
+        Ok(())
     }
 
     fn unpack<'b>(&self, packed: &'b [u8], buffer: &'b mut Vec<u8>) -> Result<&'b [u8]> {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use jiff::Timestamp;
 use lakesweep_core::dating::Cutoff;
 use lakesweep_core::policy::{Age, Policy, Section};
@@ -170,7 +171,11 @@ impl Eraser<'_> {
                 InPlace { ctx, table, lookout, approved, ledger_key, report: self.report }.run(due, deadline).await
             }
             Phase::Expire => {
-                ctx.formats.of(table.kind)?.expire(&self.expiry_context(), table, self.report, runner).await
+                let (format, expiry_context) = (ctx.formats.of(table.kind)?, self.expiry_context());
+                // A disk takes a while to free the replaced files. The next scan is spared what is read meanwhile.
+                let read_ahead = lookout.root.is_local().then(|| self.work.scan.read_ahead(ctx, search, deadline));
+                let expiry = format.expire(&expiry_context, table, self.report, runner);
+                tokio::join!(expiry, OptionFuture::from(read_ahead)).0
             }
             Phase::Files(purge) | Phase::Versions(purge) => purger.run(purge, self.report, deadline).await,
         }

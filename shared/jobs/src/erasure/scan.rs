@@ -277,6 +277,14 @@ impl Scan {
         finding
     }
 
+    /// Reads the new data files for the next [`Scan::run`], which tries again where this fails. Files may be deleted
+    /// meanwhile, so metadata is left alone: what it holds depends on which files there are.
+    pub async fn read_ahead(&mut self, ctx: &Context, search: &Search, deadline: Deadline) -> Result<Step> {
+        let root = &search.lookout.root;
+        let all = list(ctx, root, is_versioned(ctx, root).await?).await?;
+        self.read(ctx, (search, None), all.iter().filter(|listed| !listed.describes_files()), deadline).await
+    }
+
     pub async fn run(
         &mut self,
         ctx: &Context,

@@ -64,7 +64,7 @@ pub struct Packing<'a> {
     pub has_time: bool,
     /// What is left of the bytes that the run may compact.
     pub allowance: u64,
-    /// Small files that lose rows are joined until they make this load. At 0 each is rewritten alone.
+    /// Small files that lose rows are joined into groups of up to about this load. At 0 each is rewritten alone.
     pub joined_load: u64,
 }
 
@@ -109,22 +109,23 @@ impl Packing<'_> {
 
     /// Groups for files that only lose rows. Small ones take much less room together, since they share dictionaries.
     fn join<'c>(&self, files: impl Iterator<Item = &'c Candidate>) -> Vec<Group> {
-        let (mut groups, mut open) = (Vec::new(), IndexMap::<_, (Vec<_>, u64)>::new());
+        let (mut groups, mut partitions) = (Vec::new(), IndexMap::<_, Vec<_>>::new());
         for Candidate { input, protection, .. } in files {
-            if input.size > SMALL_GROUP_BYTES || !input.masks.is_empty() {
-                groups.push(vec![input.clone()]);
-                continue;
-            }
-            let (inputs, load) = open.entry((input.partition, protection)).or_default();
-            inputs.push(input.clone());
-            *load += load_of(input.size);
-            if *load >= self.joined_load {
-                groups.push(std::mem::take(inputs));
-                *load = 0;
+            if self.joined_load > 0 && input.size <= SMALL_GROUP_BYTES && input.masks.is_empty() {
+                partitions.entry((input.partition, protection)).or_default().push(input.clone());
+            } else {
+                groups.push(Group::of(vec![input.clone()], false));
             }
         }
-        groups.extend(open.into_values().map(|(inputs, _)| inputs).filter(|inputs| !inputs.is_empty()));
-        groups.into_iter().map(|inputs| Group::of(inputs, false)).collect()
+        let mut joined = Vec::new();
+        for inputs in partitions.values() {
+            let load: u64 = inputs.iter().map(|input| load_of(input.size)).sum();
+            let files_each = inputs.len().div_ceil(load.div_ceil(self.joined_load) as usize);
+            joined.extend(inputs.chunks(files_each).map(|own| Group::of(own.to_vec(), false)));
+        }
+        // With the small ones last, the cores finish together.
+        joined.sort_by_cached_key(|group| std::cmp::Reverse(group.bytes()));
+        groups.into_iter().chain(joined).collect()
     }
 
     /// The files of one partition that are worth rewriting, in the table's order.

@@ -215,7 +215,7 @@ impl Restore<'_> {
             let at = locate(&input.uri);
             async move {
                 job.protection = past.storage.protection(&at?).await?.in_standard();
-                compute(job.run()).await
+                compute(job.encode()).await?.store().await
             }
         };
         let done: Vec<_> = jobs.zip(stream::iter(inputs)).map(copy).buffered(budget.workers).collect().await;

@@ -12,6 +12,7 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
+use super::values::TEXT;
 use crate::Scalar;
 use crate::metrics::{Bounds, cut};
 
@@ -26,6 +27,14 @@ pub struct Contents {
     pub text_bytes: usize,
     /// `None` for floats, and if every row is null.
     pub bounds: Option<Bounds>,
+}
+
+impl Contents {
+    /// For plain values of `size` bytes in all.
+    pub fn plain<const WIDTH: usize>(rows: usize, nulls: usize, size: usize, bounds: Option<Bounds>) -> Self {
+        let text_bytes = if WIDTH == TEXT { size - 4 * (rows - nulls) } else { 0 };
+        Self { encoding: Encoding::PLAIN, rows, nulls, text_bytes, bounds }
+    }
 }
 
 struct Written {

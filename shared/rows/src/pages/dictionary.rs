@@ -102,7 +102,7 @@ pub struct Dictionary<const WIDTH: usize> {
     pub plain: Vec<u8>,
     len: usize,
     most_bytes: usize,
-    /// A power of two, with at most four fifths of their slots taken.
+    /// A power of two, with at most two thirds of their slots taken.
     buckets: Vec<Bucket>,
     hasher: RandomState,
 }
@@ -225,15 +225,15 @@ impl<const WIDTH: usize> Dictionary<WIDTH> {
     /// Fills in `indices` for up to a [`BLOCK`] of picks. Answers with how many picks have one, which is all of them
     /// unless the dictionary has become full.
     pub fn intern<'a>(&mut self, picks: &[u32], indices: &mut [u32], value: impl Fn(u32) -> &'a [u8]) -> usize {
+        if picks.iter().all(|pick| indices[*pick as usize] != NO_INDEX) {
+            return picks.len();
+        }
         let (mut unknown, mut count) = ([0; BLOCK + 1], 0);
         for pick in picks {
             unknown[count] = *pick;
             count += usize::from(indices[*pick as usize] == NO_INDEX);
         }
-        if count == 0 {
-            return picks.len();
-        }
-        if 5 * (self.len + count) > 4 * WAYS * self.buckets.len() {
+        if 3 * (self.len + count) > 2 * WAYS * self.buckets.len() {
             self.grow();
         }
         let (mut keys, mut homes) = ([Key::default(); BLOCK], [0; BLOCK]);

@@ -20,7 +20,7 @@ pub use self::dictionary::LARGEST_DICTIONARY;
 pub use self::encoder::{Encode, Limits, encoder};
 pub use self::frame::Zstd;
 pub use self::hybrid::take_varint;
-pub use self::stored::StoredChunk;
+pub use self::stored::{CountedTexts, StoredChunk, Summary};
 use crate::{Encoding, failed};
 
 pub fn null_in_required(column: &str) -> Error {

@@ -1,8 +1,10 @@
-//! A column chunk of an input, page by page. Every page is unpacked and checked, also one whose bytes are kept.
+//! A column chunk of an input, page by page. Unless it has a [`Summary`], every page is unpacked and checked, also one
+//! whose bytes are kept.
 
 use std::sync::Arc;
 
 use arrow_array::BinaryArray;
+use arrow_array::builder::BinaryBuilder;
 use bytes::Bytes;
 use lakesweep_core::{Error, Result};
 use parquet::basic::{Compression, Encoding};
@@ -13,6 +15,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use super::frame::Zstd;
 use super::hybrid;
 use super::values::{Choices, Entries, TEXT};
+use crate::metrics::Bounds;
 
 /// A page as it is compressed.
 pub(super) struct Packed {
@@ -36,7 +39,15 @@ impl Packed {
     }
 }
 
+/// What a footer says of a chunk's values.
+pub struct Summary {
+    pub nulls: usize,
+    pub bounds: Bounds,
+}
+
 pub struct StoredChunk {
+    /// Set if the footer is to be believed.
+    pub summary: Option<Summary>,
     file: String,
     pub(super) is_zstd: bool,
     pub(super) is_optional: bool,
@@ -58,11 +69,31 @@ pub(super) struct Indexed<'a, const WIDTH: usize> {
     pub indices: Vec<u32>,
 }
 
+/// A dictionary that has the value of each row in turn, and that has not been unpacked.
+pub(super) struct PackedColumn<'a> {
+    pub frame: &'a Bytes,
+    /// What it unpacks to.
+    pub size: usize,
+    pub rows: usize,
+    pub nulls: Vec<u32>,
+    pub bounds: &'a Bounds,
+}
+
+pub(super) fn are_in_turn(indices: &[u32], entries: usize) -> bool {
+    indices.len() == entries && indices.iter().zip(0..).fold(true, |all, (own, at)| all & (*own == at))
+}
+
 pub(super) struct PlainPage<'a, const WIDTH: usize> {
     pub nulls: Vec<u32>,
     pub values: Entries<'a, WIDTH>,
     /// The page's size, if it holds nothing after its values.
     pub exact_size: Option<usize>,
+}
+
+pub struct CountedTexts {
+    pub texts: BinaryArray,
+    /// For each text. It is 0 for a dictionary's spare entry.
+    pub rows: Vec<u32>,
 }
 
 impl StoredChunk {
@@ -76,6 +107,7 @@ impl StoredChunk {
     /// `None` unless it has these `rows` in the commonest kinds of page. The library then reads it, or says what is wrong.
     pub fn of(file: &str, chunk: &ColumnChunkMetaData, bytes: Bytes, rows: usize) -> Option<Self> {
         let mut stored = Self {
+            summary: None,
             file: file.to_owned(),
             is_zstd: matches!(chunk.compression(), Compression::ZSTD(_)),
             is_optional: chunk.column_descr().max_def_level() == 1,
@@ -150,15 +182,19 @@ impl StoredChunk {
         hybrid::read_levels(levels, first, page.count, nulls).map(|()| values)
     }
 
-    fn read_indexed<'a, const WIDTH: usize>(
+    fn read_entries<'a, const WIDTH: usize>(
         &self,
-        packed: &'a Packed,
+        packed: &Packed,
         zstd: &mut Zstd,
         room: &'a mut Vec<u8>,
-    ) -> Option<Indexed<'a, WIDTH>> {
+    ) -> Option<Entries<'a, WIDTH>> {
         self.unpack(packed, zstd, room)?;
-        let (size, entries, mut unpacked) = (room.len(), Entries::of(room, packed.count)?, Vec::new());
-        let (mut rows, mut nulls, mut indices) = (0, Vec::new(), Vec::new());
+        Entries::of(room, packed.count)
+    }
+
+    /// How many rows go by a dictionary of so many `entries`, which of them are null, and the others' indices.
+    fn read_indices(&self, entries: usize, zstd: &mut Zstd) -> Option<(usize, Vec<u32>, Vec<u32>)> {
+        let (mut rows, mut nulls, mut indices, mut unpacked) = (0, Vec::new(), Vec::new(), Vec::new());
         for page in &self.indexed {
             self.unpack(page, zstd, &mut unpacked)?;
             let bytes = self.after_levels(page, &unpacked, rows, &mut nulls)?;
@@ -168,9 +204,21 @@ impl StoredChunk {
                 hybrid::decode(runs, usize::from(*width), count, &mut indices)?;
             }
         }
-        let is_sound = indices.iter().copied().max().is_none_or(|index| (index as usize) < entries.len());
-        let is_exact = size == entries.plain.len();
-        is_sound.then_some(Indexed { packed_entries: &packed.bytes, entries, is_exact, rows, nulls, indices })
+        let is_sound = indices.iter().copied().max().is_none_or(|index| (index as usize) < entries);
+        is_sound.then_some((rows, nulls, indices))
+    }
+
+    fn read_indexed<'a, const WIDTH: usize>(
+        &self,
+        packed: &'a Packed,
+        zstd: &mut Zstd,
+        room: &'a mut Vec<u8>,
+    ) -> Option<Indexed<'a, WIDTH>> {
+        self.unpack(packed, zstd, room)?;
+        let entries = Entries::of(room, packed.count)?;
+        let (rows, nulls, indices) = self.read_indices(entries.len(), zstd)?;
+        let is_exact = room.len() == entries.plain.len();
+        Some(Indexed { packed_entries: &packed.bytes, entries, is_exact, rows, nulls, indices })
     }
 
     /// `room` is where the dictionary is unpacked.
@@ -183,12 +231,48 @@ impl StoredChunk {
         self.read_indexed(packed, zstd, room).map(Some).ok_or_else(|| self.damaged())
     }
 
+    /// `None` unless no value repeats, and the [`Summary`] and the frame's header say all that a page's reader needs.
+    pub(super) fn packed_column<const WIDTH: usize>(&self, zstd: &mut Zstd) -> Option<PackedColumn<'_>> {
+        let (Summary { nulls, bounds }, Packed { bytes: frame, count, .. }) =
+            (self.summary.as_ref()?, self.dictionary.as_ref().filter(|_| self.is_zstd && self.plain.is_empty())?);
+        let size = zstd::zstd_safe::get_frame_content_size(frame).ok()?? as usize;
+        let fits = if WIDTH == TEXT { (4 * count..self.unpacked_bytes).contains(&size) } else { size == WIDTH * count };
+        if !fits || self.indexed.iter().map(|page| page.count).sum::<usize>().checked_sub(*nulls) != Some(*count) {
+            return None;
+        }
+        let (rows, nulls, indices) = self.read_indices(*count, zstd)?;
+        are_in_turn(&indices, *count).then_some(PackedColumn { frame, size, rows, nulls, bounds })
+    }
+
     /// The dictionary of a chunk of texts, if no value lies outside it.
     pub fn all_texts(&self) -> Option<BinaryArray> {
         let (packed, mut room) = (self.dictionary.as_ref().filter(|_| self.plain.is_empty())?, Vec::new());
-        self.unpack(packed, &mut Zstd::new(0).ok()?, &mut room)?;
-        let entries = Entries::<TEXT>::of(&room, packed.count)?;
+        let entries = self.read_entries::<TEXT>(packed, &mut Zstd::new(0).ok()?, &mut room)?;
         Some(BinaryArray::from_iter_values((0..packed.count as u32).map(|entry| entries.get(entry))))
+    }
+
+    /// The texts that are `wanted`, each with the number of rows that have it there. Indices are read only for those.
+    pub fn count_texts(&self, zstd: &mut Zstd, wanted: &dyn Fn(&[u8]) -> bool) -> Result<CountedTexts> {
+        let (mut texts, mut rows, mut room) = (BinaryBuilder::new(), Vec::new(), Vec::new());
+        let mut sift = |entries: &Entries<TEXT>| {
+            let picks = Vec::from_iter((0..entries.len() as u32).filter(|entry| wanted(entries.get(*entry))));
+            picks.iter().for_each(|entry| texts.append_value(entries.get(*entry)));
+            picks
+        };
+        if let Some(packed) = &self.dictionary {
+            let entries = self.read_entries(packed, zstd, &mut room).ok_or_else(|| self.damaged())?;
+            let picks = sift(&entries);
+            if !picks.is_empty() {
+                let (_, _, indices) = self.read_indices(entries.len(), zstd).ok_or_else(|| self.damaged())?;
+                let mut uses = vec![0u32; entries.len()];
+                indices.into_iter().for_each(|index| uses[index as usize] += 1);
+                rows.extend(picks.into_iter().map(|entry| uses[entry as usize]));
+            }
+        }
+        for page in &self.plain {
+            rows.extend(sift(&self.read_plain(page, zstd, &mut room)?.values).into_iter().map(|_| 1));
+        }
+        Ok(CountedTexts { texts: texts.finish(), rows })
     }
 
     pub(super) fn read_plain<'a, const WIDTH: usize>(

@@ -7,7 +7,7 @@ use arrow_schema::{DataType, Fields};
 use futures::future::try_join_all;
 use lakesweep_core::{Error, Location, Result, Storage};
 use lakesweep_people::{Finder, Finding, Hit, Lookout};
-use lakesweep_rows::ParquetReader;
+use lakesweep_rows::{CountedTexts, ParquetReader};
 use parquet::basic::Type;
 use parquet::column::page::{Page, PageReader};
 use parquet::errors::ParquetError;
@@ -35,20 +35,21 @@ fn entries(chunk: &ColumnChunkMetaData, page: bytes::Bytes) -> Result<BinaryArra
     Ok(std::iter::from_fn(next).collect())
 }
 
-/// Each of a column's entries is judged as a row that has nothing else would be.
+/// Each of a column's entries is judged as a row that has nothing else would be. `visit` is told which it is, unless the
+/// column is not the table's.
 fn judge(
     finder: &Finder,
     fields: &Fields,
     (root, entries): (usize, BinaryArray),
-    mut visit: impl FnMut(Hit),
+    mut visit: impl FnMut(Option<usize>, Hit),
 ) -> Result<()> {
     let telling = finder.all_columns();
     for first in (0..entries.len()).step_by(ENTRIES_AT_ONCE) {
         let rows = ENTRIES_AT_ONCE.min(entries.len() - first);
         let mut columns = no_values(fields, &telling, rows);
         columns[root] = Arc::new(entries.slice(first, rows));
-        finder.rows(&columns, rows, |_, hit| visit(hit))?;
-        finder.leftovers(&columns, &mut visit);
+        finder.rows(&columns, rows, |row, hit| visit(Some(first + row), hit))?;
+        finder.leftovers(&columns, |hit| visit(None, hit));
     }
     Ok(())
 }
@@ -79,7 +80,7 @@ pub async fn inspect(
             entries.iter().flatten().for_each(|entry| lookout.subject.in_text(entry, |hit| finding.add(hit)));
             continue;
         }
-        judge(finder, fields, (root, entries), |hit| finding.add(hit))?;
+        judge(finder, fields, (root, entries), |_, hit| finding.add(hit))?;
     }
     Ok(())
 }
@@ -93,13 +94,32 @@ pub async fn clean_columns(lookout: &Lookout, finder: &Finder, file: &ParquetRea
     let (schema, fields, telling) = (file.parquet_schema(), file.schema().fields(), finder.all_columns());
     let mut clean = Vec::from_iter((0..schema.num_columns()).map(|leaf| (leaf, schema.get_column_root_idx(leaf))));
     clean.retain(|(_, root)| telling.binary_search(root).is_ok() && *fields[*root].data_type() == DataType::Binary);
-    for group in 0..file.metadata().num_row_groups() {
+    for group in file.row_groups.iter().copied() {
         let texts = try_join_all(clean.iter().map(|(leaf, _)| file.repeated_texts(group, *leaf))).await?;
         for ((leaf, root), texts) in std::mem::take(&mut clean).into_iter().zip(texts) {
             let (Some(texts), mut hits) = (texts, 0) else { continue };
-            judge(finder, fields, (root, texts), |_| hits += 1)?;
+            judge(finder, fields, (root, texts), |_, _| hits += 1)?;
             clean.extend((hits == 0).then_some((leaf, root)));
         }
     }
     Ok(clean.into_iter().map(|(_, root)| root).collect())
+}
+
+/// Where one column of texts says whose each row is, its pages are searched as they lie. The row groups that this
+/// settles are taken out of those that the `file` is to read.
+pub async fn search_sole_column(finder: &Finder, file: &mut ParquetReader, finding: &mut Finding) -> Result<()> {
+    let (fields, schema) = (file.schema().fields().clone(), file.parquet_schema());
+    let root = finder.sole_column().filter(|root| *fields[*root].data_type() == DataType::Binary);
+    let leaf = (0..schema.num_columns()).find(|leaf| Some(schema.get_column_root_idx(*leaf)) == root);
+    let Some((root, leaf)) = root.zip(leaf) else { return Ok(()) };
+    let count = |row_group, CountedTexts { texts, rows }| {
+        judge(finder, &fields, (root, texts), |entry, hit| {
+            let rows = entry.map_or(0, |entry| rows[entry]);
+            finding.add_rows(hit, rows.into());
+            if rows > 0 {
+                finding.row_groups.get_or_insert_default().add(row_group);
+            }
+        })
+    };
+    file.sift_texts(leaf, |text| finder.may_tell(text), count).await
 }

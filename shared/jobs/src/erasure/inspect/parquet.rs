@@ -9,7 +9,6 @@ use lakesweep_core::{Error, Location, Result, Storage};
 use lakesweep_people::{Finder, Finding, Lookout, json};
 use lakesweep_rows::{Batches, Cell, ParquetFile, ParquetReader, Text, may_have_spare_entries};
 use parquet::arrow::ProjectionMask;
-use parquet::file::metadata::RowGroupMetaData;
 use serde::Deserialize;
 
 use super::dictionaries;
@@ -26,12 +25,18 @@ pub struct Telling {
     batches: Batches,
 }
 
+fn finder(lookout: &Lookout, at: &Location, file: &ParquetReader) -> Finder {
+    Finder::new(lookout.subject.clone(), file.schema().fields(), |column| lookout.constant(at, column))
+}
+
 impl Telling {
     pub async fn open(lookout: &Lookout, at: &Location, mut file: ParquetReader) -> Result<Self> {
-        let fields = file.schema().fields().clone();
-        let finder = Finder::new(lookout.subject.clone(), &fields, |column| lookout.constant(at, column));
+        let (fields, finder) = (file.schema().fields().clone(), finder(lookout, at, &file));
         let (mut read, clean) = (finder.all_columns(), dictionaries::clean_columns(lookout, &finder, &file).await?);
         read.retain(|column| clean.binary_search(column).is_err());
+        if read.is_empty() && finder.sole_column().is_some() {
+            file.row_groups.clear();
+        }
         file.columns = ProjectionMask::roots(file.parquet_schema(), read.iter().copied());
         Ok(Self { finder, fields, read, clean, batches: file.batches() })
     }
@@ -64,7 +69,7 @@ async fn checkpoint(lookout: &Lookout, storage: Arc<dyn Storage>, at: &Location,
 }
 
 pub async fn inspect(lookout: &Lookout, storage: Arc<dyn Storage>, at: &Location, size: u64) -> Result<Finding> {
-    let file = ParquetFile::with_tail(storage.clone(), at.clone(), size, FOOTER, Text::AsBytes).await?;
+    let mut file = ParquetFile::with_tail(storage.clone(), at.clone(), size, FOOTER, Text::AsBytes).await?;
     if file.parquet_schema().columns().iter().any(|leaf| leaf.path().string() == "add.modificationTime") {
         return checkpoint(lookout, storage, at, size).await;
     }
@@ -73,19 +78,23 @@ pub async fn inspect(lookout: &Lookout, storage: Arc<dyn Storage>, at: &Location
         finding.add(note.value.as_ref().and_then(|text| subject.settle(subject.mentioned_in(text.as_bytes())?)));
     }
     let (footer, fields) = (file.metadata().clone(), file.schema().fields().clone());
-    let mut telling = Telling::open(lookout, at, file).await?;
+    let finder = finder(lookout, at, &file);
     if may_have_spare_entries(footer.file_metadata()) {
-        dictionaries::inspect((lookout, &telling.finder), (&*storage, at), (&footer, &fields), &mut finding).await?;
+        dictionaries::inspect((lookout, &finder), (&*storage, at), (&footer, &fields), &mut finding).await?;
     }
-    let end_of = |end: &mut u64, group: &RowGroupMetaData| {
-        *end = end.saturating_add(group.num_rows().unsigned_abs());
+    dictionaries::search_sole_column(&finder, &mut file, &mut finding).await?;
+    let row_groups = file.row_groups.clone();
+    let end_of = |end: &mut u64, group: &usize| {
+        *end = end.saturating_add(footer.row_group(*group).num_rows().unsigned_abs());
         Some(*end)
     };
-    let (ends, mut first) = (Vec::from_iter(footer.row_groups().iter().scan(0, end_of)), 0);
+    let (ends, mut first) = (Vec::from_iter(row_groups.iter().scan(0, end_of)), 0);
+    let mut telling = Telling::open(lookout, at, file).await?;
     while let Some((columns, rows)) = telling.next().await? {
         telling.finder.rows(&columns, rows, |row, hit| {
+            let passed = ends.partition_point(|end| *end <= first + row as u64);
             finding.add_row(hit);
-            finding.row_groups.get_or_insert_default().add(ends.partition_point(|end| *end <= first + row as u64));
+            finding.row_groups.get_or_insert_default().add(row_groups[passed.min(row_groups.len() - 1)]);
         })?;
         telling.finder.leftovers(&columns, |hit| finding.add(hit));
         first += rows as u64;

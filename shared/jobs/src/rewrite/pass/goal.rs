@@ -110,11 +110,10 @@ impl Tools {
     ) -> impl Fn(Group) -> Job {
         let (spool, spent) = (table.carries_deletes().then(Arc::<Spool>::default), Spent::default());
         move |Group { inputs, merges, protection, touched }| {
-            let makes_larger = merges || inputs.len() > 1;
             let mut job = table.job(ctx, self.shape.clone(), inputs, self.filter.clone(), budget.target);
             (job.layout, job.spool) = (layout.clone().filter(|_| merges), spool.clone().filter(|_| merges));
             (job.protection, job.touched, job.sort_bytes) = (protection, touched, budget.sort_bytes);
-            job.merges = makes_larger;
+            job.merges = merges;
             // A sort needs that memory first.
             if job.layout.is_none() {
                 job.spent = spent.clone();

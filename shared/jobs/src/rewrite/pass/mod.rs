@@ -8,24 +8,23 @@ mod receipt;
 mod spread;
 mod task;
 mod tidy;
+mod wave;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use futures::{FutureExt, StreamExt, stream};
 use indexmap::IndexSet;
 use lakesweep_core::report::Stock;
 use lakesweep_core::room::FileList;
 use lakesweep_core::storage::Protection;
-use lakesweep_core::workers::{compute, compute_small, cores};
-use lakesweep_core::{Dated, Deadline, Error, Refusal, Result, Step, Table, TableReport};
+use lakesweep_core::{Dated, Deadline, Refusal, Result, Step, Table, TableReport};
 use lakesweep_engine::sweep::drops;
 use lakesweep_engine::sweep::guard::{self, Proposal};
 use lakesweep_engine::sweep::review::Act;
 use lakesweep_engine::table::{Purpose, Rewritable};
 use lakesweep_engine::tasks::Setbacks;
 use lakesweep_engine::{Approved, Context};
-use lakesweep_rows::{Budget, Input, Job, Probe, Replacement, Shape};
+use lakesweep_rows::{Budget, Input, Probe, Replacement};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -34,12 +33,10 @@ pub use self::goal::Goal;
 use self::spread::Out;
 pub use self::task::run_task;
 use self::tidy::{Foreseen, stock_of};
+use self::wave::wave;
 use super::groups::{Group, Packing};
 use super::ledger::Ledger;
 
-/// A commit takes groups until it has this many files or bytes. Losing it to a writer wastes no more.
-const COMMIT_FILES: usize = 2000;
-const COMMIT_BYTES: u64 = 4 << 30;
 /// Each pass merges what the groups of the last left over. A table that is written to all the time never runs out of that.
 const PASSES: u32 = 12;
 
@@ -208,8 +205,8 @@ impl Rewrite<'_> {
         let (layout, compact) = (goal.layout(table)?, goal.compact.clone().unwrap_or_default());
         let budget = Budget::new(compact.target_size.map(|size| size.0).or(table.target_size()), layout.is_some());
         let budget = budget.beside(FileList::Whole.bytes(old.len() + inputs.len()));
-        // More would save little room, and leave fewer groups for the cores and the tasks.
-        let joined_load = (budget.target / 8).min(ctx.policy.limits.task_size.0);
+        // That is about one row group. More would save no room, and leave fewer groups for the cores and the tasks.
+        let joined_load = (budget.target / 2).min(ctx.policy.limits.task_size.0);
         let packing = Packing {
             target: budget.target,
             min_files: compact.min_files as usize,
@@ -270,39 +267,6 @@ impl Rewrite<'_> {
                 return Ok(Step::Continue);
             }
             approved.confirm(ctx).await?;
-        }
-    }
-}
-
-/// Runs as many groups as one commit takes. After an error no more are begun, and those under way are finished.
-async fn wave(
-    groups: &mut VecDeque<Group>,
-    (budget, shape): (Budget, &Shape),
-    deadline: Deadline,
-    job: impl Fn(Group) -> Job,
-) -> (Vec<Replacement>, Option<Error>) {
-    let (mut running, mut done, mut error) = (stream::FuturesUnordered::new(), Vec::new(), None);
-    let (mut files, mut bytes) = (0, 0);
-    let workers = budget.workers_for(shape, groups.iter().all(Group::is_small));
-    loop {
-        while running.len() < workers
-            && error.is_none()
-            && (files == 0 || (files < COMMIT_FILES && bytes < COMMIT_BYTES && !deadline.passed()))
-            && let Some(group) = groups.pop_front()
-        {
-            files += group.inputs.len();
-            bytes += group.bytes();
-            let work = job(group).run();
-            running.push(if workers > cores() {
-                compute_small(work).left_future()
-            } else {
-                compute(work).right_future()
-            });
-        }
-        match running.next().await {
-            Some(Ok(replacement)) => done.push(replacement),
-            Some(Err(cause)) => error = error.or(Some(cause)),
-            None => return (done, error),
         }
     }
 }

@@ -7,8 +7,9 @@ use lakesweep_core::Result;
 use super::{Encoder, Mode, Rows};
 use crate::failed;
 use crate::metrics::Floats;
+use crate::pages::chunk::Contents;
 use crate::pages::frame::{Zstd, with_prefix};
-use crate::pages::stored::{Indexed, PlainPage, StoredChunk};
+use crate::pages::stored::{Indexed, PackedColumn, PlainPage, StoredChunk, are_in_turn};
 use crate::pages::values::{self, Choices, Entries};
 
 /// A smaller page would compress better together with others, and tells little of how often values repeat.
@@ -40,8 +41,8 @@ fn distinct(picks: &[u32], choices: usize) -> usize {
 
 impl<const WIDTH: usize> Encoder<WIDTH> {
     /// A page with its unpacked size, from a frame that holds `size` bytes of values and nothing else.
-    fn behind_levels(&self, rows: Rows, frame: &Bytes, size: usize) -> Option<(Bytes, usize)> {
-        let levels = self.levels(rows.len(), rows.nulls);
+    fn behind_levels(&self, rows: usize, nulls: &[u32], frame: &Bytes, size: usize) -> Option<(Bytes, usize)> {
+        let levels = self.levels(rows, nulls);
         Some((if levels.is_empty() { frame.clone() } else { with_prefix(&levels, frame)? }, levels.len() + size))
     }
 
@@ -50,6 +51,19 @@ impl<const WIDTH: usize> Encoder<WIDTH> {
         self.check_nulls(rows.nulls)?;
         self.end_page(zstd)?;
         self.chunk.add(self.describe_plain(rows.len(), rows.nulls.len(), plain), page, size).map_err(failed)
+    }
+
+    /// Answers whether it could keep the frame.
+    fn keep_packed(&mut self, column: PackedColumn, zstd: &mut Zstd) -> Result<bool> {
+        let PackedColumn { frame, size, rows, nulls, bounds } = column;
+        let may_be_plain = self.mode == Mode::Plain || (self.mode == Mode::Trial && self.draft.rows == 0);
+        let page = (may_be_plain && size >= SMALLEST_KEPT).then(|| self.behind_levels(rows, &nulls, frame, size));
+        let Some((page, page_size)) = page.flatten() else { return Ok(false) };
+        self.mode = Mode::Plain;
+        self.check_nulls(&nulls)?;
+        self.end_page(zstd)?;
+        let contents = Contents::plain::<WIDTH>(rows, nulls.len(), size, Some(bounds.clone()));
+        self.chunk.add(contents, page, page_size).map(|()| true).map_err(failed)
     }
 
     fn count_floats(&self, rows: Rows, entries: &Entries<WIDTH>, floats: &mut Floats) {
@@ -75,16 +89,12 @@ impl<const WIDTH: usize> Encoder<WIDTH> {
         zstd: &mut Zstd,
     ) -> Result<()> {
         // If no value repeats, the dictionary is the column, and lacks only the nulls to be a page of it.
-        let is_column = || {
-            rows.picks.len() == entries.len()
-                && rows.picks.iter().zip(0..).fold(true, |all, (own, at)| all & (*own == at))
-        };
-        let frame = frame.filter(|_| entries.plain.len() >= SMALLEST_KEPT && is_column());
+        let frame = frame.filter(|_| entries.plain.len() >= SMALLEST_KEPT && are_in_turn(rows.picks, entries.len()));
         if self.mode == Mode::Trial && self.draft.rows == 0 && (frame.is_some() || self.hardly_repeats(rows, entries)) {
             self.mode = Mode::Plain;
         }
         let frame = frame.filter(|_| self.mode == Mode::Plain);
-        match frame.and_then(|frame| self.behind_levels(rows, frame, entries.plain.len())) {
+        match frame.and_then(|frame| self.behind_levels(rows.len(), rows.nulls, frame, entries.plain.len())) {
             Some(page) => self.keep(rows, entries.plain, page, zstd),
             None => self.add(rows, entries, zstd),
         }
@@ -98,6 +108,12 @@ impl<const WIDTH: usize> Encoder<WIDTH> {
         floats: &mut Floats,
     ) -> Result<()> {
         let (may_keep, mut room, mut first) = (zstd.keeps_frames && stored.is_zstd, Vec::new(), 0);
+        if may_keep
+            && let Some(column) = stored.packed_column::<WIDTH>(zstd)
+            && self.keep_packed(column, zstd)?
+        {
+            return Ok(());
+        }
         if let Some(Indexed { packed_entries, entries, is_exact, rows, nulls, indices }) =
             stored.indexed(zstd, &mut room)?
         {
@@ -117,7 +133,7 @@ impl<const WIDTH: usize> Encoder<WIDTH> {
             let kept =
                 exact_size.filter(|size| is_wanted && *size >= SMALLEST_KEPT).and_then(|size| match page.levels {
                     None if stored.is_optional => self.is_optional().then(|| (page.bytes.clone(), size)),
-                    _ => self.behind_levels(rows, &page.bytes, size),
+                    _ => self.behind_levels(rows.len(), rows.nulls, &page.bytes, size),
                 });
             match kept {
                 Some(kept) => self.keep(rows, values.plain, kept, zstd)?,

@@ -99,6 +99,26 @@ struct Draft {
     text_bytes: usize,
 }
 
+impl Draft {
+    /// The last indices are those of a `block` of picks. Adds the picks whose entries the page had not named before.
+    fn note_named(&mut self, block: &[u32], entries: usize, new_here: &mut Vec<u32>) {
+        self.named.resize(entries.div_ceil(64), 0);
+        let indices = &self.indices[self.indices.len() - block.len()..];
+        let place = |index: &u32| (*index as usize / 64, 1 << (index % 64));
+        // A small dictionary's entries are soon all named, and a check that writes nothing is much quicker.
+        if indices.iter().map(place).all(|(word, bit)| self.named[word] & bit != 0) {
+            return;
+        }
+        let (mut firsts, mut count) = ([0; BLOCK + 1], 0);
+        for (pick, (word, bit)) in block.iter().zip(indices.iter().map(place)) {
+            firsts[count] = *pick;
+            count += usize::from(self.named[word] & bit == 0);
+            self.named[word] |= bit;
+        }
+        new_here.extend_from_slice(&firsts[..count]);
+    }
+}
+
 struct Encoder<const WIDTH: usize> {
     chunk: Chunk,
     limits: Limits,
@@ -124,33 +144,23 @@ impl<const WIDTH: usize> Encoder<WIDTH> {
 
     /// Answers with how many fit in the dictionary. `ours` has the index there of each choice that has one.
     fn push_indices<'a>(&mut self, picks: &[u32], ours: &mut [u32], value: impl Fn(u32) -> &'a [u8]) -> usize {
-        let (draft, mut new_here) = (&mut self.draft, Vec::new());
-        let before = draft.indices.len();
+        let (draft, mut new_here, mut taken) = (&mut self.draft, Vec::new(), 0);
         for block in picks.chunks(BLOCK) {
             let block = &block[..self.dictionary.intern(block, ours, &value)];
+            taken += block.len();
             draft.indices.extend(block.iter().map(|pick| ours[*pick as usize]));
-            draft.named.resize(self.dictionary.len().div_ceil(64), 0);
-            let (mut firsts, mut count) = ([0; BLOCK + 1], 0);
-            for pick in block {
-                let (word, bit) =
-                    (&mut draft.named[ours[*pick as usize] as usize / 64], 1 << (ours[*pick as usize] % 64));
-                firsts[count] = *pick;
-                count += usize::from(*word & bit == 0);
-                *word |= bit;
+            if WIDTH == TEXT {
+                draft.text_bytes += block.iter().map(|pick| value(*pick).len()).sum::<usize>();
             }
-            new_here.extend_from_slice(&firsts[..count]);
+            if !self.chunk.is_float() {
+                draft.note_named(block, self.dictionary.len(), &mut new_here);
+            }
             if self.dictionary.is_full() {
                 break;
             }
         }
-        let taken = draft.indices.len() - before;
-        if WIDTH == TEXT {
-            draft.text_bytes += picks[..taken].iter().map(|pick| value(*pick).len()).sum::<usize>();
-        }
-        if !self.chunk.is_float() {
-            let bounds = values::bounds::<WIDTH>(new_here.into_iter().map(value));
-            draft.bounds = draft.bounds.take().into_iter().chain(bounds).reduce(wider);
-        }
+        let bounds = values::bounds::<WIDTH>(new_here.into_iter().map(value));
+        draft.bounds = draft.bounds.take().into_iter().chain(bounds).reduce(wider);
         taken
     }
 
@@ -207,9 +217,8 @@ impl<const WIDTH: usize> Encoder<WIDTH> {
     }
 
     fn describe_plain(&self, rows: usize, nulls: usize, plain: &[u8]) -> Contents {
-        let text_bytes = if WIDTH == TEXT { plain.len() - 4 * (rows - nulls) } else { 0 };
         let bounds = if self.chunk.is_float() { None } else { values::bounds::<WIDTH>(values::split::<WIDTH>(plain)) };
-        Contents { encoding: Encoding::PLAIN, rows, nulls, text_bytes, bounds }
+        Contents::plain::<WIDTH>(rows, nulls, plain.len(), bounds)
     }
 
     fn levels(&self, rows: usize, nulls: &[u32]) -> Vec<u8> {
