@@ -35,7 +35,7 @@ def test_small_files_that_lose_rows_become_one_for_each_partition(disk, lakeswee
 
 @pytest.mark.parametrize(
     "sections",
-    [{"retention": {"column": "day", "older_than": "3000d"}}, {"compact": {"sort_by": ["id"], "min_files": 100}}],
+    [{"retention": {"column": "day", "delete_after": "3000d"}}, {"compact": {"sort_by": ["id"], "min_files": 100}}],
     ids=["retention", "order"],
 )
 def test_files_stay_apart_where_their_age_or_order_matters(disk, lakesweep, sections):
@@ -67,7 +67,9 @@ def repeating(disk, column, last, distinct=0):
         row[column] = f"{row['id']:x}"
     rows[-1][column] = last
     table = Delta(disk, NOTES, properties={})
-    table.add(pa.Table.from_pylist(rows, NOTES), row_group_size=4000, dictionary_pagesize_limit=500, write_batch_size=50)
+    table.add(
+        pa.Table.from_pylist(rows, NOTES), row_group_size=4000, dictionary_pagesize_limit=500, write_batch_size=50
+    )
     table.policy(**NO_HISTORY)
     return table
 
@@ -88,3 +90,42 @@ def test_one_mention_among_repeating_notes_withholds_the_certificate(disk, lakes
     assert progress(erase(lakesweep, values=(ZED,)), "blocked")["traces"] == 1
 
     assert certificates(disk) == set()
+
+
+KEY_STYLES = {
+    "dictionary": {},
+    "plain": {"use_dictionary": False, "data_page_size": 2000},
+    "full_dictionary": {"dictionary_pagesize_limit": 3000, "write_batch_size": 50},
+    "version_2": {"data_page_version": "2.0", "compression": "snappy"},
+    "gzip": {"compression": "gzip"},
+}
+
+
+def with_short_keys(disk, style, keys):
+    """Four row groups, in which the rows of these ids have these `keys`. Every ninth of the others has none."""
+    who = [keys.get(id, f"user-{id % 700}" if id % 9 else None) for id in range(4000)]
+    table = Delta(disk, NOTES, properties={})
+    rows = pa.table({"id": range(4000), "who": who, "note": ["seen"] * 4000}, NOTES)
+    table.add(rows, row_group_size=1000, **KEY_STYLES[style])
+    table.policy(**NO_HISTORY)
+    return table
+
+
+@pytest.mark.parametrize("style", KEY_STYLES)
+def test_every_row_of_a_short_key_is_found_however_its_pages_are_written(disk, lakesweep, style):
+    keys = dict.fromkeys([1000, 1001, 1999, 3999], "gone-one") | {3500: "gone-two"}
+    table = with_short_keys(disk, style, keys)
+
+    assert progress(erase(lakesweep, values=("gone-one", "gone-two")), "complete")["deleted_rows"] == 5
+
+    assert table.ids() == [id for id in range(4000) if id not in keys]
+    assert traces.in_files(disk, "gone-one") | traces.in_files(disk, "gone-two") == set()
+
+
+@pytest.mark.parametrize("style", KEY_STYLES)
+def test_a_near_match_of_a_short_key_is_not_passed_over(disk, lakesweep, style):
+    table = with_short_keys(disk, style, {2999: "Gone-One"})
+
+    progress(erase(lakesweep, values=("gone-one",)), "blocked")
+
+    assert (len(table.ids()), certificates(disk)) == (4000, set())

@@ -90,6 +90,24 @@ def test_rows_that_go_from_files_in_any_style_leave_the_others_and_no_trace(disk
     assert not traces.holds(path.read_bytes(), going["token"][-1].as_py())
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_files_in_any_style_that_an_erasure_joins_keep_their_rows_and_true_statistics(disk, lakesweep, seed):
+    table, dice, data = Delta(disk, SCHEMA, properties={}), random.Random(seed), rows(0, 4 * COUNT)
+    small_groups = {"row_group_size": 6000, "data_page_version": dice.choice(["1.0", "2.0"])}
+    for position, style in enumerate(dice.sample([small_groups, any_style(dice)], 2)):
+        table.add(data.slice(2 * COUNT * position, 2 * COUNT), **style)
+    ids = [dice.randrange(2 * COUNT), dice.randrange(2 * COUNT, 4 * COUNT)]
+    table.policy(**NO_HISTORY)
+
+    erased = progress(erase(lakesweep, values=data.take(ids)["token"].to_pylist(), column="token"), "complete")
+
+    (file,) = map(table.parquet, table.files())
+    assert file.read().cast(SCHEMA).sort_by("id").equals(data.filter(~pc.field("id").isin(ids)))
+    assert (erased["deleted_rows"], file.num_row_groups) == (2, 1)
+    assert_true_statistics(file)
+    assert [table.ids(f"id = {id}") for id in (1, 7000, 40_000)] == [[1], [7000], [40_000]]
+
+
 def test_an_erasure_compresses_only_the_pages_that_lose_a_row(disk, lakesweep):
     table, data = Delta(disk, SCHEMA, properties={}), rows(0, 6 * COUNT)
     page = end_of_first_page(table, table.add(data, use_dictionary=False, data_page_size=100_000), "token")

@@ -87,6 +87,11 @@ def test_any_number_of_dead_files_go_in_one_run_a_thousand_a_request(aws, cloud,
         manifest.records.append(entry | {"data_file": file})
     cloud.put(expiring.manifest_path, manifest.encode())
     cloud.policy(RULE)
+    # That part of the journal is written while the sweep goes on.
+    denial = aws.faults.deny("s3:PutObject", match="/files-0.json")
+    assert "files-0.json" in apply(status="failed")["reason"]
+    denial.times = denial.hits
+    assert (aws.requests("s3:Delete*"), aws.requests("glue:UpdateTable")) == ([], [])
 
     report = apply()
 

@@ -119,7 +119,7 @@ def test_nothing_is_deleted_while_a_delta_table_has_too_long_a_log_to_read(disk,
     owner.delete("id = 0")
     for version in range(2, VERSIONS + 1):
         disk.put(f"{other.location}/_delta_log/{version:020}.json", b'{"commitInfo":{}}')
-    disk.policy(owner.scope | NO_HISTORY, other.scope | NO_HISTORY)
+    disk.policy(owner.scope | NO_HISTORY, other.scope | NO_HISTORY, limits=NO_LIMIT)
 
     report = lakesweep("apply", "--yes", "--json", env=ONE_MB).tables[owner.name]
 

@@ -213,7 +213,11 @@ class Delta(Written):
         return {f"{self.location}/{path}": file for (path, _, _), file in live.items()}
 
     def files(self) -> set[str]:
-        return set(self.adds())
+        if f"{self.location}/_delta_log/{0:020}.json" in self._log():
+            return set(self.adds())
+        with delta.on_disk(self.lake, self.location) as folder:
+            paths = pa.table(deltalake.DeltaTable(folder).get_add_actions())["path"].to_pylist()
+        return {f"{self.location}/{unquote(path)}" for path in paths}
 
     def masks(self) -> int:
         return sum(bool(file.get("deletionVector")) for file in self.adds().values())
