@@ -110,7 +110,7 @@ def test_nothing_is_deleted_that_a_table_too_large_to_read_may_need(aws, cloud, 
 
     assert (outcome.code, cloud.files()) == (1, {shared})
     assert_refused(outcome.tables["db.t"], WHOLE, "partitions")
-    assert "`db.borrower`" in outcome.tables["db.t"]["reason"]
+    assert "which files db.borrower needs" in outcome.tables["db.t"]["reason"]
 
 
 def test_nothing_is_deleted_while_a_delta_table_has_too_long_a_log_to_read(disk, lakesweep):
@@ -123,8 +123,8 @@ def test_nothing_is_deleted_while_a_delta_table_has_too_long_a_log_to_read(disk,
 
     report = lakesweep("apply", "--yes", "--json", env=ONE_MB).tables[owner.name]
 
-    assert (report["status"], file in disk.files()) == ("refused", True)
-    assert "/other`" in report["reason"]
+    assert (report["status"], file in disk.files()) == ("failed", True)
+    assert "/other needs" in report["reason"]
 
 
 def test_a_delta_log_of_too_many_files_is_refused(disk, lakesweep):

@@ -51,8 +51,6 @@ pub enum Refusal {
          or LAKESWEEP_MEMORY_MB on the command line"
     )]
     TooLarge { most: u64, things: &'static str, memory_mb: u64 },
-    #[error("it is not known which files table `{table}` needs, since {cause}")]
-    BorrowerTooLarge { table: String, cause: Box<Refusal> },
     #[error("its data cannot be dated as the policy says: {0}")]
     Undatable(String),
     #[error("`delete_after` would take data that rule `{rule}` keeps for at least {least}; lengthen it")]

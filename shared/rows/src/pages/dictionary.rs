@@ -271,7 +271,8 @@ mod tests {
         let (picks, mut indices) = (Vec::from_iter(0..texts.len() as u32), vec![NO_INDEX; texts.len()]);
         let text = |pick: u32| texts[pick as usize].as_bytes();
 
-        let taken: usize = picks.chunks(BLOCK).map(|block| dictionary.intern(block, &mut indices, text)).sum();
+        let intern = |block| (!dictionary.is_full()).then(|| dictionary.intern(block, &mut indices, text));
+        let taken: usize = picks.chunks(BLOCK).map_while(intern).sum();
 
         let entries: Vec<_> = values::split::<TEXT>(&dictionary.plain).collect();
         assert!((200_000..200_010).contains(&dictionary.plain.len()));

@@ -103,8 +103,7 @@ impl Entry {
         let since = entry.version.take().filter(|_| entry.homes == table.locations);
         let earlier_folders = if since.is_none() { std::mem::take(&mut entry.folders) } else { Vec::new() };
         let reading =
-            references::read(ctx, table, since.as_ref(), None, &mut |place, extent| entry.add(place, extent)).await;
-        let reading = reading.map_err(|error| references::blame(table, error))?;
+            references::read(ctx, table, since.as_ref(), None, &mut |place, extent| entry.add(place, extent)).await?;
         if reading.gap.is_some() {
             earlier_folders.into_iter().for_each(|folder| entry.add(folder, Extent::Folder));
         }

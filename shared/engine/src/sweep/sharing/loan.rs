@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use lakesweep_core::catalog::FileIndex;
-use lakesweep_core::{Kind, Location, Result};
+use lakesweep_core::{Error, Kind, Location, Result};
 
 use super::index::Notable;
 use super::references::{self, Extent, Version};
@@ -55,7 +55,13 @@ impl Loan {
         let since = loan.version.take();
         let mut visit = |place, extent| loan.add(root, &place, extent);
         let reading = references::read(ctx, &table, since.as_ref(), history.as_deref(), &mut visit).await;
-        let reading = reading.map_err(|error| references::blame(&table, error))?;
+        // A refusal would read as if it were about the table in whose report it stands.
+        let reading = reading.map_err(|error| match error {
+            Error::Refused(cause) => {
+                Error::request(format!("tell which files {} needs", table.name), cause.to_string())
+            }
+            other => other,
+        })?;
         // It is known to have pointed into these folders, and now it is not known at what.
         if reading.gap.is_some() {
             borrower.entry.folders.iter().for_each(|folder| loan.add(root, folder, Extent::Folder));

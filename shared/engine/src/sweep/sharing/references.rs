@@ -75,16 +75,6 @@ impl<V> Reading<V> {
     }
 }
 
-/// For an error of [`read`] that will stand in another table's report.
-pub(super) fn blame(table: &Table, error: Error) -> Error {
-    match error {
-        Error::Refused(cause @ Refusal::TooLarge { .. }) => {
-            Refusal::BorrowerTooLarge { table: table.name.clone(), cause: cause.into() }.into()
-        }
-        other => other,
-    }
-}
-
 /// `history` is how much of a Delta table's log counts. With `None`, all of it does.
 pub async fn read(
     ctx: &Context,
