@@ -212,7 +212,7 @@ def test_our_checkpoint_keeps_the_statistics_of_the_other_files(disk, lakesweep)
     table.checkpoint()
     progress(erase(lakesweep), "complete")
     files = pa.table(deltalake.DeltaTable(table.name).get_add_actions(flatten=True))
-    assert sorted(files["min.id"].to_pylist()) == [2, 4, 6]
+    assert sorted(files["min.id"].to_pylist()) == [2, 6]
 
 
 @every_format
