@@ -31,13 +31,17 @@ impl Zstd {
     }
 }
 
+/// What the bytes unpack to, if they are one frame whose header says so.
+pub(super) fn size_of_sole_frame(bytes: &[u8]) -> Option<u64> {
+    get_frame_content_size(bytes).ok()?.filter(|_| find_frame_compressed_size(bytes) == Ok(bytes.len()))
+}
+
 /// One frame that holds `prefix` and then what `frame` holds. The prefix becomes a raw block, and the other blocks stay
 /// as they are, since they refer only to what lies just before them. `None` for a frame whose header forbids that.
 pub fn with_prefix(prefix: &[u8], frame: &[u8]) -> Option<Bytes> {
-    let content = get_frame_content_size(frame).ok()??;
+    let content = size_of_sole_frame(frame)?;
     let (flags, rest) = frame.strip_prefix(&MAGIC)?.split_first()?;
-    let is_alone = find_frame_compressed_size(frame) == Ok(frame.len());
-    if flags & CHECKSUM_OR_DICTIONARY != 0 || !is_alone || prefix.len() > LARGEST_BLOCK {
+    if flags & CHECKSUM_OR_DICTIONARY != 0 || prefix.len() > LARGEST_BLOCK {
         return None;
     }
     let window_bytes = usize::from(flags & SINGLE_SEGMENT == 0);

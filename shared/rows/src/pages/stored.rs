@@ -12,7 +12,7 @@ use parquet::column::page::Page;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::frame::Zstd;
+use super::frame::{Zstd, size_of_sole_frame};
 use super::hybrid;
 use super::values::{Choices, Entries, TEXT};
 use crate::metrics::Bounds;
@@ -235,7 +235,7 @@ impl StoredChunk {
     pub(super) fn packed_column<const WIDTH: usize>(&self, zstd: &mut Zstd) -> Option<PackedColumn<'_>> {
         let (Summary { nulls, bounds }, Packed { bytes: frame, count, .. }) =
             (self.summary.as_ref()?, self.dictionary.as_ref().filter(|_| self.is_zstd && self.plain.is_empty())?);
-        let size = zstd::zstd_safe::get_frame_content_size(frame).ok()?? as usize;
+        let size = size_of_sole_frame(frame)? as usize;
         let fits = if WIDTH == TEXT { (4 * count..self.unpacked_bytes).contains(&size) } else { size == WIDTH * count };
         if !fits || self.indexed.iter().map(|page| page.count).sum::<usize>().checked_sub(*nulls) != Some(*count) {
             return None;
